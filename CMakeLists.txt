@@ -1,0 +1,85 @@
+cmake_minimum_required(VERSION 3.22)
+project(lockstep VERSION 0.1.0 LANGUAGES C CXX)
+
+option(LOCKSTEP_TESTS "Build the tests" ON)
+option(LOCKSTEP_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(LOCKSTEP_WERROR "Treat compiler warnings as errors" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2")
+# A folder is compiled, and linted, as one unit: parsing the libraries' headers is most of the time.
+# So names in a folder's unnamed namespaces must differ.
+option(CMAKE_UNITY_BUILD "Compile each folder as one unit" ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+
+# The arithmetic depends on the first: the compiler must fuse no multiply-add of its own.
+add_compile_options(-ffp-contract=off -fno-math-errno -Wall -Wextra)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64")
+  # Highway's NEON target names these extensions, and GCC inlines only between equal targets. No
+  # cryptographic instruction is used.
+  add_compile_options(-march=armv8-a+crypto)
+endif()
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
+  add_compile_options(-Wno-restrict)  # GCC 12 warns wrongly about "text" + std::string.
+endif()
+if(LOCKSTEP_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(LOCKSTEP_SANITIZE)
+  set(CMAKE_CXX_FLAGS_RELEASE "-O1 -g1")
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(fmt REQUIRED IMPORTED_TARGET fmt)
+pkg_check_modules(hdf5 REQUIRED IMPORTED_TARGET hdf5-serial)
+pkg_check_modules(highway REQUIRED IMPORTED_TARGET libhwy>=1.0.3)
+pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
+pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
+pkg_check_modules(json REQUIRED IMPORTED_TARGET nlohmann_json)
+pkg_check_modules(cli11 REQUIRED IMPORTED_TARGET CLI11)
+
+# A folder is a library of all its sources but the tests. It may use only what it names here.
+function(lockstep_library folder)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cc)
+  list(FILTER sources EXCLUDE REGEX "_test\\.cc$")
+  add_library(lockstep_${folder} STATIC ${sources})
+  target_include_directories(lockstep_${folder} PUBLIC ${PROJECT_SOURCE_DIR})
+  target_link_libraries(lockstep_${folder} PUBLIC ${ARGN})
+endfunction()
+
+lockstep_library(model PkgConfig::fmt PkgConfig::json PkgConfig::utf8proc PkgConfig::xxhash)
+lockstep_library(reference lockstep_model)
+lockstep_library(kernels lockstep_model PkgConfig::highway Threads::Threads)
+lockstep_library(engine lockstep_kernels)
+lockstep_library(golden lockstep_model PkgConfig::hdf5)
+lockstep_library(reports lockstep_model)
+lockstep_library(suites lockstep_engine lockstep_reference lockstep_golden lockstep_reports)
+# Highway includes this file once for each instruction set.
+set_source_files_properties(kernels/cpu/kernels.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
+file(GLOB sources CONFIGURE_DEPENDS cli/*.cc)
+add_executable(lockstep ${sources})
+target_link_libraries(lockstep PRIVATE lockstep_suites PkgConfig::cli11)
+target_compile_definitions(lockstep PRIVATE LOCKSTEP_VERSION="${PROJECT_VERSION}"
+                           LOCKSTEP_GOLDENS="${PROJECT_SOURCE_DIR}/golden/data")
+# Nothing in cli/ is hot, and its parser is slow to optimise.
+target_compile_options(lockstep PRIVATE -O1)
+
+if(LOCKSTEP_TESTS)
+  find_package(GTest REQUIRED)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS model/*_test.cc reference/*_test.cc kernels/*_test.cc
+       engine/*_test.cc golden/*_test.cc reports/*_test.cc suites/*_test.cc)
+  add_executable(lockstep_tests ${sources})
+  target_link_libraries(lockstep_tests PRIVATE lockstep_suites GTest::gmock GTest::gtest_main)
+  target_compile_definitions(lockstep_tests PRIVATE LOCKSTEP_TESTDATA="${PROJECT_SOURCE_DIR}/testdata")
+  target_compile_options(lockstep_tests PRIVATE -O0)
+endif()

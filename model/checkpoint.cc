@@ -1,0 +1,104 @@
+#include "model/checkpoint.h"
+
+#include <fmt/format.h>
+
+#include <set>
+#include <unordered_map>
+
+#include "model/error.h"
+#include "model/json.h"
+
+namespace lockstep {
+namespace {
+
+constexpr int64_t kMaxIndexBytes = int64_t{256} << 20;
+
+bool IsTextTensor(const std::string& name) {
+  return name.starts_with("layers.") || name.starts_with("embed.") || name.starts_with("norm.") ||
+         name.starts_with("head.");
+}
+
+// The files that the index names for the text model or, without an index, all that there are.
+std::set<Path> WeightFiles(const Path& folder) {
+  std::set<Path> files;
+  const Path index = folder / "model.safetensors.index.json";
+  if (!exists(index)) {
+    for (const auto& entry : std::filesystem::directory_iterator(folder)) {
+      const bool hidden = entry.path().filename().string().starts_with('.');
+      if (entry.path().extension() == ".safetensors" && !hidden) files.insert(entry.path());
+    }
+    if (files.empty()) Refuse("{}: holds no .safetensors file", folder.string());
+    return files;
+  }
+  const Json json = ReadJson(index, kMaxIndexBytes);
+  const Field map = Field(json, index.string())["weight_map"];
+  for (const auto& member : map.Members()) {
+    if (!IsTextTensor(member.first)) continue;
+    const Field name = map[member.first];
+    if (name.Text().find('/') != std::string::npos || name.Text() != Excerpt(name.Text(), 255)) {
+      name.Reject("must name a file in the checkpoint's folder");
+    }
+    const Path file = folder / name.Text();
+    if (files.insert(file).second && !exists(file)) {
+      Refuse("{}: this shard is missing; {} lists it", file.string(), index.filename().string());
+    }
+  }
+  return files;
+}
+
+class TensorFinder {
+ public:
+  TensorFinder(const Path& folder, const std::vector<SafetensorsFile>& files) : folder_(folder) {
+    for (const SafetensorsFile& file : files) {
+      for (const auto& [name, tensor] : file.tensors()) {
+        const auto [entry, added] = file_of_.emplace(name, &file);
+        if (!added && IsTextTensor(name)) {
+          Refuse("{}: tensor {} is also in {}", file.file().path().string(), Excerpt(name),
+                 entry->second->file().path().filename().string());
+        }
+      }
+    }
+  }
+
+  const uint8_t* Find(const TensorInfo& wanted) const {
+    const auto entry = file_of_.find(wanted.name);
+    if (entry == file_of_.end()) Refuse("{}: tensor {} is missing", folder_.string(), wanted.name);
+    const StoredTensor& found = entry->second->tensors().at(wanted.name);
+    const std::string file = entry->second->file().path().string();
+    if (found.info.type != wanted.type) {
+      Refuse("{}: tensor {} has type {}, but must have {}", file, wanted.name,
+             Excerpt(found.info.type), wanted.type);
+    }
+    if (found.info.shape != wanted.shape) {
+      Refuse("{}: tensor {} has shape [{}], but config.json implies [{}]", file, wanted.name,
+             Excerpt(fmt::format("{}", fmt::join(found.info.shape, ", "))),
+             fmt::join(wanted.shape, ", "));
+    }
+    if (found.info.bytes != wanted.bytes) {
+      Refuse("{}: tensor {} has {} bytes, but its type and shape take {}", file, wanted.name,
+             found.info.bytes, wanted.bytes);
+    }
+    return found.data;
+  }
+
+ private:
+  const Path& folder_;
+  std::unordered_map<std::string_view, const SafetensorsFile*> file_of_;
+};
+
+}  // namespace
+
+Checkpoint::Checkpoint(Path folder) : folder_(std::move(folder)) {
+  std::error_code unreadable;
+  if (!is_directory(folder_, unreadable)) Refuse("{}: not a checkpoint folder", folder_.string());
+  config_ = ReadConfig(folder_ / "config.json");
+  for (const Path& file : WeightFiles(folder_)) files_.emplace_back(file);
+  const TensorFinder finder(folder_, files_);
+  ForEachWeight(config_, weights_, [&](const WeightLayout& layout, Matrix& matrix) {
+    matrix.values = finder.Find(layout.values);
+    if (matrix.quantised()) matrix.scales = finder.Find(layout.scales);
+  });
+  engram_ = DeriveEngram(config_, folder_);
+}
+
+}  // namespace lockstep

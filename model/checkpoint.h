@@ -1,0 +1,37 @@
+// A checkpoint folder in the released layout.
+#ifndef LOCKSTEP_MODEL_CHECKPOINT_H_
+#define LOCKSTEP_MODEL_CHECKPOINT_H_
+
+#include <vector>
+
+#include "model/config.h"
+#include "model/engram.h"
+#include "model/safetensors.h"
+#include "model/weights.h"
+
+namespace lockstep {
+
+// Opening maps the files and checks the type and shape of every tensor of the text model. It reads
+// no weight. Other tensors, such as the draft head's and the vision tower's, are ignored.
+class Checkpoint {
+ public:
+  explicit Checkpoint(Path folder);
+
+  const Path& folder() const { return folder_; }
+  const Config& config() const { return config_; }
+  const Engram& engram() const { return engram_; }
+  // These point into the mapped files, and live as long as the checkpoint.
+  const Weights& weights() const { return weights_; }
+  const std::vector<SafetensorsFile>& files() const { return files_; }
+
+ private:
+  Path folder_;
+  Config config_;
+  std::vector<SafetensorsFile> files_;
+  Weights weights_;
+  Engram engram_;
+};
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_MODEL_CHECKPOINT_H_

@@ -1,0 +1,95 @@
+// The shape of a model: `text_config` of config.json, checked.
+#ifndef LOCKSTEP_MODEL_CONFIG_H_
+#define LOCKSTEP_MODEL_CONFIG_H_
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "model/files.h"
+
+namespace lockstep {
+
+inline constexpr int64_t kNone = -1;
+
+// Positions are float32 in rotations, and exact up to here.
+inline constexpr int64_t kMaxContext = int64_t{1} << 24;
+
+struct LayerConfig {
+  int64_t ratio = 0;          // Positions to a compressed row; 0 where there is only a window.
+  int64_t kv_source = kNone;  // Whose compressed rows it reads, as an index into kv_sources.
+  int64_t engram = kNone;     // Its index in engram_layers.
+  bool is_kv_source = false;
+  bool is_index_source = false;
+  bool makes_candidates = false;
+  bool uses_candidates = false;
+};
+
+struct Config {
+  int64_t vocab = 0;
+  int64_t max_context = 0;
+  int64_t hidden = 0;
+  double norm_eps = 0;
+
+  int64_t heads = 0;
+  int64_t head_dim = 0;
+  int64_t rope_dim = 0;
+  int64_t q_rank = 0;
+  int64_t o_rank = 0;
+  int64_t o_groups = 0;
+  int64_t window = 0;
+
+  double rope_theta = 0;
+  double compress_rope_theta = 0;
+  double yarn_factor = 1;
+  double yarn_context = 0;
+  double yarn_beta_fast = 32;
+  double yarn_beta_slow = 1;
+
+  int64_t index_heads = 0;
+  int64_t index_dim = 0;
+  int64_t index_topk = 0;
+  int64_t candidate_blocks = 0;  // 0 without a candidate source.
+  int64_t candidate_block_size = 0;
+
+  int64_t experts = 0;
+  int64_t experts_per_token = 0;
+  int64_t expert_dim = 0;
+  bool normalise_routes = true;
+  double route_scale = 1;
+  double swiglu_limit = 0;
+
+  int64_t copies = 0;
+  int64_t sinkhorn_iters = 0;
+  double hc_eps = 0;
+
+  int64_t ngram = 1;
+  int64_t engram_heads = 0;
+  int64_t engram_dim = 0;
+  int64_t engram_least_prime = 0;
+  int64_t engram_pad_token = 0;
+  int64_t engram_classes = 0;
+  std::vector<int64_t> engram_layers;
+  std::vector<int64_t> engram_table_rows;
+
+  std::vector<int64_t> kv_sources;  // Ascending.
+  std::vector<LayerConfig> layers;
+
+  int64_t layer_count() const { return std::ssize(layers); }
+  int64_t engram_columns() const { return (ngram - 1) * engram_heads; }
+  int64_t mix_width() const { return copies * (copies + 2); }
+  int64_t SourceRatio(int64_t source) const { return layers[kv_sources[source]].ratio; }
+};
+
+// Throws an InputError for a configuration that is invalid or unsupported.
+Config ParseConfig(std::string_view text, const std::string& source);
+Config ReadConfig(const Path& path);
+
+// Throws an InputError unless `tokens` may follow `position` earlier ones.
+void CheckBlock(const Config& config, int64_t position, std::span<const int32_t> tokens);
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_MODEL_CONFIG_H_

@@ -1,0 +1,84 @@
+#include "model/presets.h"
+
+#include <algorithm>
+
+#include "model/error.h"
+#include "model/json.h"
+#include "model/synth.h"
+
+namespace lockstep {
+namespace {
+
+// Part of a cached preset's folder name. It changes whenever a preset's bytes do.
+constexpr int kPresetVersion = 1;
+
+// Five layers, one of each kind: window only; a ratio-2 kv source, with engram; a ratio-1 kv source
+// that makes candidates; an index source that uses them; and a layer that borrows picks.
+constexpr std::string_view kToy = R"({
+  "model_type": "deepseek_v41_text", "vocab_size": 384, "max_position_embeddings": 1048576,
+  "hidden_size": 64, "num_hidden_layers": 5, "rms_norm_eps": 1e-20, "tie_word_embeddings": false,
+  "num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 32, "qk_rope_head_dim": 16,
+  "q_lora_rank": 32, "o_lora_rank": 32, "o_groups": 2, "attention_bias": false,
+  "sliding_window": 128, "rope_theta": 10000, "compress_rope_theta": 160000,
+  "rope_scaling": {"rope_type": "yarn", "factor": 16, "beta_fast": 32, "beta_slow": 1,
+                   "original_max_position_embeddings": 65536},
+  "compress_ratios": [0, 2, 1, 1, 1],
+  "kv_source_layer_ids": [1, 2], "index_source_layer_ids": [1, 2, 3],
+  "index_n_heads": 2, "index_head_dim": 32, "index_topk": 16,
+  "candidate_source_layer_id": 2, "candidate_topk_blocks": 6, "candidate_block_size": 8,
+  "n_routed_experts": 12, "n_shared_experts": 1, "num_experts_per_tok": 3,
+  "moe_intermediate_size": 32, "hidden_act": "silu", "swiglu_limit": 10.0,
+  "scoring_func": "sqrtsoftplus", "topk_method": "noaux_tc", "norm_topk_prob": true,
+  "routed_scaling_factor": 1.5, "hc_mult": 4, "hc_sinkhorn_iters": 20, "hc_eps": 1e-6,
+  "engram_layer_ids": [1], "engram_max_ngram_size": 4, "engram_vocab_size": 200,
+  "engram_n_heads": 2, "engram_head_dim": 32, "engram_pad_token_id": 2,
+  "num_nextn_predict_layers": 0})";
+
+// These two are changes to toy.
+constexpr std::string_view kTall = R"({
+  "num_hidden_layers": 40,
+  "compress_ratios": [0, 0, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2,
+                      1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1],
+  "kv_source_layer_ids": [2, 8, 14, 20], "index_source_layer_ids": [2, 8, 14, 20, 24, 28, 32, 36],
+  "candidate_source_layer_id": 20, "engram_layer_ids": [1, 14]})";
+
+constexpr std::string_view kWide = R"({
+  "vocab_size": 4096, "hidden_size": 5120, "num_hidden_layers": 4, "compress_ratios": [0, 2, 1, 1],
+  "num_attention_heads": 64, "head_dim": 512, "qk_rope_head_dim": 64,
+  "q_lora_rank": 1280, "o_lora_rank": 1024, "o_groups": 8,
+  "index_n_heads": 32, "index_head_dim": 128, "index_topk": 512, "candidate_topk_blocks": 2048,
+  "n_routed_experts": 32, "num_experts_per_tok": 6, "moe_intermediate_size": 2304,
+  "engram_vocab_size": 2000, "engram_n_heads": 8, "engram_head_dim": 256})";
+
+}  // namespace
+
+bool IsPreset(std::string_view name) {
+  return std::find(kPresets.begin(), kPresets.end(), name) != kPresets.end();
+}
+
+Json PresetShape(std::string_view name) {
+  if (!IsPreset(name)) Refuse("'{}' is no preset; there are toy, tall and wide", Excerpt(name));
+  Json shape = Json::parse(kToy);
+  if (name != "toy") shape.update(Json::parse(name == "tall" ? kTall : kWide));
+  return shape;
+}
+
+Path ModelFolder(const std::string& model, const Path& cache) {
+  std::error_code error;
+  if (!IsPreset(model)) {
+    if (std::filesystem::exists(model, error)) return model;
+    Refuse("{}: neither a checkpoint folder nor one of the presets toy, tall and wide", model);
+  }
+  Path folder = cache / "presets" / fmt::format("{}-{}", model, kPresetVersion);
+  if (exists(folder, error)) return folder;
+  MakeFolder(folder.parent_path());
+  const ScratchFolder draft(folder.parent_path());
+  if (model == "wide") fmt::print(stderr, "[preset] writing wide, 3 GB, to {}\n", folder.string());
+  WriteSynthetic(PresetShape(model), kDefaultSeed, draft.path());
+  // Another process may have got there first, with the same bytes.
+  std::filesystem::rename(draft.path(), folder, error);
+  if (error && !exists(folder)) Refuse("{}: cannot write: {}", folder.string(), error.message());
+  return folder;
+}
+
+}  // namespace lockstep

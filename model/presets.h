@@ -1,0 +1,27 @@
+// The named synthetic models.
+#ifndef LOCKSTEP_MODEL_PRESETS_H_
+#define LOCKSTEP_MODEL_PRESETS_H_
+
+#include <array>
+#include <nlohmann/json_fwd.hpp>
+#include <string>
+#include <string_view>
+
+#include "model/files.h"
+
+namespace lockstep {
+
+inline constexpr std::array<std::string_view, 3> kPresets = {"toy", "tall", "wide"};
+
+bool IsPreset(std::string_view name);
+
+// The preset's `text_config`, as WriteSynthetic() takes it.
+nlohmann::json PresetShape(std::string_view name);
+
+// The folder of `model`, which is a preset's name or a path. A preset is written under `cache` on
+// first use, and is the same bytes on every machine.
+Path ModelFolder(const std::string& model, const Path& cache);
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_MODEL_PRESETS_H_

@@ -1,0 +1,67 @@
+// All that is needed to go on after some tokens, as plain data. It is the form in which the engine,
+// the reference and snapshots exchange a sequence.
+#ifndef LOCKSTEP_MODEL_STATE_H_
+#define LOCKSTEP_MODEL_STATE_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "model/config.h"
+#include "model/quantiser.h"
+
+namespace lockstep {
+
+enum class PieceKind {
+  kTokens,          // The last N - 1 tokens, as int32.
+  kWindow,          // A layer's last W - 1 window rows, packed.
+  kCompressedRows,  // All of a kv source's, packed.
+  kIndexKeys,       // Likewise.
+  kOpenGroup,       // For each position of a kv source's open group, v and then g, as float32.
+};
+
+// A run of rows, oldest first. `first` is a row number in compressed rows and index keys, and a
+// position in the others.
+struct Piece {
+  PieceKind kind;
+  int64_t layer;  // kNone for the tokens.
+  int64_t first;
+  int64_t rows;
+  int64_t width;  // Values in a row.
+  std::optional<Quantiser> quantiser;
+
+  int64_t row_bytes() const { return quantiser ? PackedBytes(*quantiser, width) : 4 * width; }
+  int64_t bytes() const { return rows * row_bytes(); }
+  bool grows() const { return kind == PieceKind::kCompressedRows || kind == PieceKind::kIndexKeys; }
+  // What one stored row stands for. Not for the tokens.
+  std::vector<float> Values(const uint8_t* row) const;
+};
+
+// The pieces of a state at `position`: the tokens, then layer by layer in the order of PieceKind.
+std::vector<Piece> StatePieces(const Config& config, int64_t position);
+int64_t StateBytes(const Config& config, int64_t position);
+
+// "compressed rows".
+std::string Name(PieceKind kind);
+
+struct State {
+  int64_t position = 0;
+  std::vector<std::vector<uint8_t>> pieces;  // As StatePieces() describes them.
+
+  bool operator==(const State&) const = default;
+};
+
+// A made-up state of plausible magnitudes, to reach a far position without feeding up to it.
+// At position 0 it is the empty state.
+State PlantedState(const Config& config, int64_t position, uint64_t seed);
+
+// Throws an InputError unless `pieces` have the sizes of a state at `position`, and valid tokens.
+void CheckState(const Config& config, int64_t position, std::span<const Bytes> pieces);
+std::vector<Bytes> ViewPieces(const State& state);
+// The content of the first piece.
+std::vector<int32_t> TokensOf(Bytes piece);
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_MODEL_STATE_H_

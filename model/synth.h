@@ -1,0 +1,22 @@
+// Synthetic checkpoints in the released layout.
+#ifndef LOCKSTEP_MODEL_SYNTH_H_
+#define LOCKSTEP_MODEL_SYNTH_H_
+
+#include <cstdint>
+#include <nlohmann/json_fwd.hpp>
+
+#include "model/files.h"
+
+namespace lockstep {
+
+inline constexpr uint64_t kDefaultSeed = 0;
+
+// Writes config.json, tokenizer.json, engram.json, the weights and their index into `folder`.
+// `shape` is a `text_config`; the two engram sizes that follow from the rest are filled in.
+// Weights go into files of at most `shard_bytes`, unless one tensor is larger.
+void WriteSynthetic(nlohmann::json shape, uint64_t seed, const Path& folder,
+                    int64_t shard_bytes = int64_t{1} << 30);
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_MODEL_SYNTH_H_
