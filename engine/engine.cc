@@ -1,0 +1,45 @@
+#include "engine/engine.h"
+
+#include "engine/runtime.h"
+#include "kernels/cpu/cpu_backend.h"
+#include "model/fingerprint.h"
+
+namespace lockstep {
+
+std::unique_ptr<Backend> MakeBackend(const Knobs& knobs) {
+  // Knobs that were set in code get the checks of those from the environment.
+  Knobs checked;
+  for (const Knob& knob : KnobTable()) {
+    if (!knob.reserved()) knob.Set(checked, knob.Get(knobs));
+  }
+  return MakeCpuBackend(knobs.isa, knobs.threads > 0 ? knobs.threads : AvailableCores());
+}
+
+Runtime::Runtime(std::shared_ptr<const Checkpoint> opened, Knobs settings, Revision revision,
+                 const Seams& seams)
+    : checkpoint(std::move(opened)),
+      config(checkpoint->config()),
+      knobs(std::move(settings)),
+      planner(seams.planner),
+      backend(seams.backend(MakeBackend(knobs))),
+      model(*checkpoint, revision, *backend),
+      workspace(config, knobs.chunk_tokens, *backend) {}
+
+const SnapshotOwner& Runtime::owner() {
+  const std::scoped_lock lock(owner_mutex_);
+  if (!owner_) owner_ = {Fingerprint(*checkpoint, knobs.cache_dir), model.revision};
+  return *owner_;
+}
+
+Engine::Engine(const Path& folder, const Knobs& knobs, Revision revision)
+    : Engine(std::make_shared<const Checkpoint>(folder), knobs, revision, Seams()) {}
+
+Engine::Engine(std::shared_ptr<const Checkpoint> checkpoint, const Knobs& knobs, Revision revision,
+               const Seams& seams)
+    : runtime_(std::make_shared<Runtime>(std::move(checkpoint), knobs, revision, seams)) {}
+
+int64_t Engine::vocab() const { return runtime_->config.vocab; }
+int64_t Engine::max_context() const { return runtime_->config.max_context; }
+Sequence Engine::NewSequence() const { return Sequence(runtime_); }
+
+}  // namespace lockstep

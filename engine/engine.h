@@ -1,0 +1,88 @@
+// The engine's public interface.
+//
+//   lockstep::Engine engine("path/to/checkpoint");
+//   lockstep::Sequence sequence = engine.NewSequence();
+//   std::vector<float> logits = sequence.Feed(tokens, lockstep::Logits::kLast);
+//
+// Results have the same bits however the tokens are split into feeds, whatever the knobs.
+// Bad input throws a lockstep::InputError, whose what() is one line, and changes nothing.
+#ifndef LOCKSTEP_ENGINE_ENGINE_H_
+#define LOCKSTEP_ENGINE_ENGINE_H_
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "engine/knobs.h"
+#include "model/error.h"
+#include "model/revision.h"
+
+namespace lockstep {
+
+class Checkpoint;  // model/checkpoint.h
+struct Seams;      // engine/seams.h
+struct State;      // model/state.h
+class Tap;         // model/tap.h
+class Runtime;
+
+// The positions of a feed whose logits are wanted. The fewer, the more work is left out.
+enum class Logits { kNone, kLast, kAll };
+
+constexpr int64_t LogitRows(Logits logits, int64_t tokens) {
+  return logits == Logits::kAll ? tokens : logits == Logits::kLast ? 1 : 0;
+}
+
+// One text's state. It keeps its engine's model alive. One thread may use it at a time.
+class Sequence {
+ public:
+  Sequence(Sequence&& other) noexcept;
+  Sequence& operator=(Sequence&& other) noexcept;
+  ~Sequence();
+
+  // The number of tokens so far.
+  int64_t position() const;
+
+  // Appends one or more tokens, and returns a row of vocab() logits for each wanted position.
+  std::vector<float> Feed(std::span<const int32_t> tokens, Logits logits, Tap* tap = nullptr);
+
+  void Reset();
+
+  // The file appears whole or not at all. Returns its size.
+  int64_t Save(const std::filesystem::path& path) const;
+  // Takes a snapshot of the same weights and revision, over any state.
+  void Restore(const std::filesystem::path& path);
+
+  State ReadState() const;
+  void WriteState(const State& state);
+
+ private:
+  friend class Engine;
+  class Impl;
+  explicit Sequence(std::shared_ptr<Runtime> runtime);
+
+  std::unique_ptr<Impl> impl_;
+};
+
+// A loaded model, for any number of sequences on any threads. Their blocks take turns.
+class Engine {
+ public:
+  // Maps the checkpoint and reads no weights. The environment plays no part; see ReadKnobs().
+  explicit Engine(const std::filesystem::path& folder, const Knobs& knobs = {},
+                  Revision revision = Revision::k1017);
+  Engine(std::shared_ptr<const Checkpoint> checkpoint, const Knobs& knobs, Revision revision,
+         const Seams& seams);
+
+  int64_t vocab() const;
+  int64_t max_context() const;
+
+  Sequence NewSequence() const;
+
+ private:
+  std::shared_ptr<Runtime> runtime_;
+};
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_ENGINE_ENGINE_H_

@@ -1,0 +1,155 @@
+#include "engine/knobs.h"
+
+#include <regex.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <numeric>
+#include <utility>
+
+#include "model/config.h"
+#include "model/error.h"
+
+namespace lockstep {
+namespace {
+
+constexpr Knob::Reserved kPositive = {"[1-9][0-9]{0,8}", "1 or more"};
+constexpr Knob::Reserved kNatural = {"[0-9]{1,9}", "0 or more"};
+
+constexpr std::array<Knob, 15> kTable = {{
+    {"DSV41_HC_PREFILL_CHUNK", Knob::Integer{&Knobs::chunk_tokens, 1, 1 << 20},
+     "most tokens in flight at once; bounds working memory"},
+    {"DSV41_EP_PREALLOC_TOKENS", Knob::Integer{&Knobs::prealloc_tokens, 0, kMaxContext},
+     "cache capacity committed up front; never a limit"},
+    {"DSV41_THREADS", Knob::Integer{&Knobs::threads, 0, 1024}, "threads; 0 is one for each core"},
+    {"DSV41_ISA", Knob::Choice{&Knobs::isa, "best|avx512|avx2|neon|scalar"}, "instruction set"},
+    {"DSV41_BACKEND", Knob::Choice{&Knobs::backend, "cpu"}, "where the engine runs"},
+    {"DSV41_GEMM", Knob::Choice{&Knobs::gemm, "exact"}, "how matrix products are computed"},
+    {"DSV41_CACHE_DIR", Knob::Folder{&Knobs::cache_dir},
+     "holds presets, and the fingerprints of large checkpoints"},
+    {"DSV41_PREFIX_BLOCK_SIZE", kPositive, "tokens per block when replaying after a cached prefix"},
+    {"DSV41_PREFIX_ANCHOR_STRIDE", kPositive, "spacing of a prefix cache's anchors"},
+    {"DSV41_PREFIX_ANCHOR_MAX", kNatural, "anchors per request"},
+    {"DSV41_PREFIX_GUARD", kNatural, "distance of the last anchor from the prompt's end"},
+    {"DSV41_PREFIX_CACHE_DIR", Knob::Reserved{".+", "a folder"}, "a prefix cache's store"},
+    {"DSV41_PREFIX_CACHE_GB", Knob::Reserved{"[0-9]*\\.?[0-9]+", "0 or more"},
+     "that store's budget"},
+    {"DSV41_EP_SHARDS", Knob::Reserved{"even|[0-9]+(, *[0-9]+)*", "even or a list of counts"},
+     "experts per rank"},
+    {"DSV41_GRAPHS", Knob::Reserved{"on|off|1|0|true|false", "on|off"}, "CUDA graphs"},
+}};
+
+bool Matches(std::string_view text, std::string_view pattern) {
+  regex_t compiled;
+  const std::string whole = fmt::format("^({})$", pattern);
+  LOCKSTEP_ASSERT(regcomp(&compiled, whole.c_str(), REG_EXTENDED | REG_NOSUB) == 0);
+  const bool matches = regexec(&compiled, std::string(text).c_str(), 0, nullptr, 0) == 0;
+  regfree(&compiled);
+  return matches;
+}
+
+size_t EditDistance(std::string_view a, std::string_view b) {
+  std::vector<size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char c : a) {
+    size_t diagonal = row[0]++;
+    for (size_t j = 1; j < row.size(); ++j) {
+      const size_t best =
+          std::min({row[j] + 1, row[j - 1] + 1, diagonal + (c == b[j - 1] ? 0 : 1)});
+      diagonal = std::exchange(row[j], best);
+    }
+  }
+  return row.back();
+}
+
+// A file of settings saved on Windows leaves a carriage return on each value.
+std::string_view Trimmed(std::string_view text) {
+  text.remove_prefix(std::min(text.find_first_not_of(" \t\r\n"), text.size()));
+  return text.substr(0, text.find_last_not_of(" \t\r\n") + 1);
+}
+
+std::string DefaultCacheDir(const Environment& environment) {
+  for (const auto& [name, below] :
+       {std::pair{"XDG_CACHE_HOME", ""}, std::pair{"HOME", "/.cache"}}) {
+    const auto found = environment.find(name);
+    if (found != environment.end() && found->second.starts_with('/')) {
+      return found->second + below + "/lockstep";
+    }
+  }
+  return ".cache/lockstep";
+}
+
+}  // namespace
+
+std::string Knob::Range() const {
+  if (const auto* integer = std::get_if<Integer>(&type)) {
+    return fmt::format("{} to {}", integer->least, integer->most);
+  }
+  if (const auto* choice = std::get_if<Choice>(&type)) return std::string(choice->words);
+  return reserved() ? std::string(std::get<Reserved>(type).range) : "a folder";
+}
+
+std::string Knob::Get(const Knobs& knobs) const {
+  if (const auto* integer = std::get_if<Integer>(&type))
+    return std::to_string(knobs.*integer->field);
+  if (const auto* choice = std::get_if<Choice>(&type)) return knobs.*choice->field;
+  return reserved() ? "" : knobs.*std::get<Folder>(type).field;
+}
+
+void Knob::Set(Knobs& knobs, std::string_view value) const {
+  const auto demand = [&](bool valid) {
+    if (!valid) Refuse("{} is '{}', but must be {}", name, Excerpt(value), Range());
+  };
+  if (const auto* integer = std::get_if<Integer>(&type)) {
+    int64_t number = 0;
+    const auto [end, error] = std::from_chars(value.data(), value.data() + value.size(), number);
+    demand(error == std::errc() && end == value.data() + value.size() && number >= integer->least &&
+           number <= integer->most);
+    knobs.*integer->field = number;
+  } else if (const auto* choice = std::get_if<Choice>(&type)) {
+    demand(Matches(value, choice->words));
+    knobs.*choice->field = value;
+  } else if (const auto* folder = std::get_if<Folder>(&type)) {
+    knobs.*folder->field = value;
+  } else {
+    demand(Matches(value, std::get<Reserved>(type).pattern));
+  }
+}
+
+std::span<const Knob> KnobTable() { return kTable; }
+
+Environment ProcessEnvironment() {
+  Environment environment;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view text = *entry;
+    const size_t equals = text.find('=');
+    if (equals != std::string_view::npos) {
+      environment.emplace(text.substr(0, equals), text.substr(equals + 1));
+    }
+  }
+  return environment;
+}
+
+Knobs ReadKnobs(const Environment& environment, std::vector<std::string>& warnings) {
+  Knobs knobs;
+  knobs.cache_dir = DefaultCacheDir(environment);
+  for (const auto& entry : environment) {
+    const std::string& name = entry.first;
+    const std::string_view value = Trimmed(entry.second);
+    if (!name.starts_with("DSV41_") || value.empty()) continue;
+    const Knob& nearest = *std::ranges::min_element(
+        kTable, {}, [&](const Knob& knob) { return EditDistance(name, knob.name); });
+    if (nearest.name != name) {
+      warnings.push_back(
+          fmt::format("{} is no knob; the nearest is {}", Excerpt(name), nearest.name));
+      continue;
+    }
+    nearest.Set(knobs, value);
+    if (nearest.reserved()) warnings.push_back(name + " has no effect on this engine");
+  }
+  return knobs;
+}
+
+}  // namespace lockstep

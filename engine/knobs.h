@@ -1,0 +1,71 @@
+// The settings that come from the environment. None of them changes a bit of any result.
+#ifndef LOCKSTEP_ENGINE_KNOBS_H_
+#define LOCKSTEP_ENGINE_KNOBS_H_
+
+#include <cstdint>
+#include <map>
+#include <span>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+namespace lockstep {
+
+// KnobTable() says what each means.
+struct Knobs {
+  int64_t chunk_tokens = 2048;
+  int64_t prealloc_tokens = 131072;
+  int64_t threads = 0;
+  std::string isa = "best";
+  std::string backend = "cpu";
+  std::string gemm = "exact";
+  std::string cache_dir;
+
+  bool operator==(const Knobs&) const = default;
+};
+
+struct Knob {
+  struct Integer {
+    int64_t Knobs::*field;
+    int64_t least;
+    int64_t most;
+  };
+  struct Choice {
+    std::string Knobs::*field;
+    std::string_view words;  // With '|' between them.
+  };
+  struct Folder {
+    std::string Knobs::*field;
+  };
+  // A name that users of other engines have set, for a feature that this engine lacks. Its value
+  // must match the regular expression, and has no effect.
+  struct Reserved {
+    std::string_view pattern;
+    std::string_view range;
+  };
+
+  std::string_view name;
+  std::variant<Integer, Choice, Folder, Reserved> type;
+  std::string_view help;
+
+  bool reserved() const { return std::holds_alternative<Reserved>(type); }
+  std::string Range() const;
+  std::string Get(const Knobs& knobs) const;
+  // Throws an InputError for a bad value.
+  void Set(Knobs& knobs, std::string_view value) const;
+};
+
+std::span<const Knob> KnobTable();
+
+using Environment = std::map<std::string, std::string>;
+
+// This process's. Nothing else reads it.
+Environment ProcessEnvironment();
+
+// Adds a line to `warnings` for each DSV41_ name that is unknown or has no effect.
+Knobs ReadKnobs(const Environment& environment, std::vector<std::string>& warnings);
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_ENGINE_KNOBS_H_

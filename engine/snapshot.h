@@ -1,0 +1,52 @@
+// The snapshot file. docs/formats.md gives it byte by byte.
+#ifndef LOCKSTEP_ENGINE_SNAPSHOT_H_
+#define LOCKSTEP_ENGINE_SNAPSHOT_H_
+
+#include <vector>
+
+#include "model/digest.h"
+#include "model/revision.h"
+#include "model/state.h"
+
+namespace lockstep {
+
+// What a state is valid for, besides the arithmetic version.
+struct SnapshotOwner {
+  Digest fingerprint;
+  Revision revision;
+};
+
+// The file appears only at Commit().
+class SnapshotWriter {
+ public:
+  SnapshotWriter(const Path& path, const SnapshotOwner& owner, int64_t position);
+
+  // The bytes of the state's pieces, in order, cut anywhere.
+  void Write(Bytes bytes);
+  // Returns the file's size.
+  int64_t Commit();
+
+ private:
+  NewFile file_;
+  Hasher hasher_;
+  int64_t bytes_ = 0;
+};
+
+// Opening checks all of the file, and throws an InputError unless it is whole and `owner`'s.
+class SnapshotReader {
+ public:
+  SnapshotReader(const Path& path, const SnapshotOwner& owner, const Config& config);
+
+  int64_t position() const { return position_; }
+  // Valid as long as the reader.
+  const std::vector<Bytes>& pieces() const { return pieces_; }
+
+ private:
+  MappedFile file_;
+  int64_t position_ = 0;
+  std::vector<Bytes> pieces_;
+};
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_ENGINE_SNAPSHOT_H_

@@ -1,0 +1,161 @@
+// Between floats and the packed formats, a vector at a time.
+#if defined(LOCKSTEP_KERNELS_CPU_CODES_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef LOCKSTEP_KERNELS_CPU_CODES_INL_H_
+#undef LOCKSTEP_KERNELS_CPU_CODES_INL_H_
+#else
+#define LOCKSTEP_KERNELS_CPU_CODES_INL_H_
+#endif
+
+#include "kernels/cpu/vector-inl.h"
+#include "model/matrix.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace lockstep::cpu::HWY_NAMESPACE {
+
+// Two vectors of consecutive values. A group of 32 is a whole number of pairs.
+struct Pair {
+  Vec low, high;
+};
+inline constexpr int64_t kPair = 2 * kLanes;
+
+#if HWY_TARGET == HWY_SCALAR
+
+inline constexpr float kE4m3Unit = 1;
+
+HWY_INLINE Pair LoadE4m3(const uint8_t* codes) {
+  return {Splat(kE4m3[codes[0]]), Splat(kE4m3[codes[1]])};
+}
+
+HWY_INLINE Pair LoadE2m1(const uint8_t* codes) {
+  return {Splat(kE2m1[Nibble(codes, 0)]), Splat(kE2m1[Nibble(codes, 1)])};
+}
+
+HWY_INLINE Vec LoadBf16(const uint8_t* bytes) {
+  return hn::BitCast(kF, hn::Set(kU32, uint32_t{bytes[1]} << 24 | uint32_t{bytes[0]} << 16));
+}
+
+HWY_INLINE Vec LoadF32(const uint8_t* bytes) {
+  float value = 0;
+  hwy::CopyBytes<4>(bytes, &value);
+  return Splat(value);
+}
+
+#else
+
+inline constexpr hn::Repartition<uint8_t, Floats> kU8;
+inline constexpr hn::Repartition<int8_t, Floats> kI8;
+inline constexpr hn::Repartition<int16_t, Floats> kI16;
+
+HWY_INLINE Pair FromHalves(hn::Vec<decltype(kI16)> bits) {
+  const hn::Rebind<int16_t, Floats> half;
+  const hn::Rebind<hwy::float16_t, Floats> f16;
+  return {hn::PromoteTo(kF, hn::BitCast(f16, hn::LowerHalf(half, bits))),
+          hn::PromoteTo(kF, hn::BitCast(f16, hn::UpperHalf(half, bits)))};
+}
+
+// An e4m3 code, shifted into a float16, is its value over 256, subnormals included. LoadE4m3()
+// leaves this factor to the scale.
+inline constexpr float kE4m3Unit = 256;
+
+HWY_INLINE Pair LoadE4m3(const uint8_t* codes) {
+  const hn::Rebind<int8_t, decltype(kI16)> bytes;
+  const auto wide = hn::PromoteTo(kI16, hn::LoadU(bytes, reinterpret_cast<const int8_t*>(codes)));
+  return FromHalves(hn::AndNot(hn::Set(kI16, 0x4000), hn::ShiftLeft<7>(wide)));
+}
+
+HWY_INLINE Pair LoadE2m1(const uint8_t* codes) {
+  // The high byte of each value as a float16. The low byte is 0, which entry 0 supplies.
+  alignas(16) static constexpr std::array<uint8_t, 16> kHighBytes = {
+      0x00, 0x38, 0x3C, 0x3E, 0x40, 0x42, 0x44, 0x46,
+      0x80, 0xB8, 0xBC, 0xBE, 0xC0, 0xC2, 0xC4, 0xC6};
+  const auto wide = hn::PromoteTo(kU32, hn::LoadU(hn::Rebind<uint8_t, Floats>(), codes));
+  const auto spread =
+      hn::And(hn::Or(hn::ShiftLeft<8>(wide), hn::ShiftLeft<20>(wide)), hn::Set(kU32, 0x0F000F00));
+  const auto table = hn::LoadDup128(kU8, kHighBytes.data());
+  return FromHalves(hn::BitCast(kI16, hn::TableLookupBytes(table, hn::BitCast(kU8, spread))));
+}
+
+HWY_INLINE Vec LoadBf16(const uint8_t* bytes) {
+  const auto half = hn::LoadU(hn::Half<decltype(kU8)>(), bytes);
+  const auto wide = hn::PromoteTo(kU32, hn::BitCast(hn::Rebind<uint16_t, Floats>(), half));
+  return hn::BitCast(kF, hn::ShiftLeft<16>(wide));
+}
+
+HWY_INLINE Vec LoadF32(const uint8_t* bytes) { return hn::BitCast(kF, hn::LoadU(kU8, bytes)); }
+
+#endif
+
+HWY_INLINE Pair Scaled(const Pair& pair, float scale) {
+  return {hn::Mul(pair.low, Splat(scale)), hn::Mul(pair.high, Splat(scale))};
+}
+
+HWY_INLINE void StorePair(const Pair& pair, float* to) {
+  Store(pair.low, to);
+  Store(pair.high, to + kLanes);
+}
+
+// One row of a weight.
+template <Format kFormat>
+struct WeightRow {
+  const uint8_t* values;
+  const uint8_t* scales;
+
+  // What Values() takes for the columns of one group.
+  HWY_INLINE float Scale(int64_t group) const {
+    if constexpr (kFormat == Format::kFp8) return kE8m0[scales[group]] * kE4m3Unit;
+    if constexpr (kFormat == Format::kFp4) return kE8m0[scales[group]];
+    return 1;
+  }
+
+  HWY_INLINE Pair Values(uint64_t col, float scale) const {
+    if constexpr (kFormat == Format::kFp8) return Scaled(LoadE4m3(values + col), scale);
+    if constexpr (kFormat == Format::kFp4) return Scaled(LoadE2m1(values + col / 2), scale);
+    if constexpr (kFormat == Format::kBf16) {
+      return {LoadBf16(values + 2 * col), LoadBf16(values + 2 * (col + kLanes))};
+    }
+    return {LoadF32(values + 4 * col), LoadF32(values + 4 * (col + kLanes))};
+  }
+
+  HWY_INLINE void Unpack(int64_t groups, float* to) const {
+    for (int64_t g = 0; g < groups; ++g) {
+      const float scale = Scale(g);
+      for (int64_t i = 0; i < kGroup; i += kPair) {
+        StorePair(Values(g * kGroup + i, scale), to + g * kGroup + i);
+      }
+    }
+  }
+};
+
+HWY_INLINE void UnpackQ4c(const uint8_t* packed, int64_t width, float* to) {
+  constexpr uint64_t kSize = GroupSize(Quantiser::kQ4c);
+  const uint8_t* const scales = packed + width / 2;
+  for (int64_t col = 0; col < width; col += kPair) {
+    const Pair pair = LoadE2m1(packed + col / 2);
+    Store(hn::Mul(pair.low, Splat(kE4m3[scales[col / kSize]])), to + col);
+    Store(hn::Mul(pair.high, Splat(kE4m3[scales[(col + kLanes) / kSize]])), to + col + kLanes);
+  }
+}
+
+// Q8 of whole groups, there and back.
+HWY_INLINE void QuantiseQ8(const float* from, int64_t width, float* to) {
+  for (int64_t first = 0; first < width; first += kGroup) {
+    Vec peak = hn::Zero(kF);
+    for (int64_t i = 0; i < kGroup; i += kLanes)
+      peak = AtLeast(peak, hn::Abs(Load(from + first + i)));
+    const uint8_t code = ScaleCode(Quantiser::kQ8, Largest(peak));
+    const Vec scale = Splat(kE8m0[code]);
+    const Vec inverse = Splat(kE8m0[static_cast<uint8_t>(254 - code)]);
+    for (int64_t i = 0; i < kGroup; i += kLanes) {
+      // The scale keeps x within 448. Beside `rounder`, a float's last bit is x's e4m3 step.
+      const Vec x = hn::Mul(Load(from + first + i), inverse);
+      const Vec power = hn::Max(hn::And(x, Splat(kInfinity)), Splat(0x1p-6F));
+      const Vec rounder = hn::Mul(power, Splat(kRounder / 8));
+      Store(hn::Mul(hn::Sub(hn::Add(x, rounder), rounder), scale), to + first + i);
+    }
+  }
+}
+
+}  // namespace lockstep::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
