@@ -1,0 +1,75 @@
+#include "cli/command.h"
+
+#include <charconv>
+
+#include "golden/trace_file.h"
+#include "model/token_file.h"
+
+namespace lockstep::cli {
+namespace {
+
+bool IsHdf5(const std::string& path) {
+  std::error_code error;
+  if (!std::filesystem::is_regular_file(path, error)) return false;
+  const MappedFile file(path);
+  const Bytes magic = BytesOf(std::string_view("\x89HDF\r\n\x1A\n"));
+  return file.bytes().size() >= magic.size() &&
+         std::ranges::equal(file.bytes().first(magic.size()), magic);
+}
+
+}  // namespace
+
+CLI::Option* ModelFlags::AddModel(CLI::App& app) {
+  return app.add_option("--model", model, "A checkpoint folder, or a preset: toy, tall or wide")
+      ->capture_default_str();
+}
+
+void ModelFlags::AddRevision(CLI::App& app) {
+  app.add_option("--revision", revision, "The release of the model's code")
+      ->check(CLI::IsMember({"1017", "original"}))
+      ->capture_default_str();
+}
+
+void SubjectFlags::Add(CLI::App& app) {
+  app.add_option("--impl", impl, "What computes; the engine, unless the numerics are float")
+      ->check(CLI::IsMember({"engine", "reference"}));
+  app.add_option("--numerics", numerics, "With every rounding, or in float64 with none")
+      ->check(CLI::IsMember({"published", "float"}))
+      ->capture_default_str();
+}
+
+bool SubjectFlags::IsReference() const {
+  if (impl == "engine" && numerics == "float") Refuse("--numerics float needs --impl reference");
+  return impl == "reference" || numerics == "float";
+}
+
+std::unique_ptr<Subject> SubjectFlags::Make(const Model& model, const Knobs& knobs) const {
+  if (!IsReference()) return EngineSubject(model, knobs);
+  return ReferenceSubject(model, knobs,
+                          numerics == "float" ? Numerics::kFloat : Numerics::kPublished);
+}
+
+std::vector<int32_t> ReadTokens(const std::string& path, const Config& config) {
+  const Path file = path == "-" ? "/dev/stdin" : path;
+  std::vector<int32_t> tokens =
+      path != "-" && IsHdf5(path)
+          ? ReadTrace(file).List("tokens")
+          : ParseTokens(DecodeText(ReadFile(file, kMaxTokenFileBytes)), path, config.vocab);
+  try {
+    CheckBlock(config, 0, tokens);
+  } catch (const InputError& error) {
+    Refuse("{}: {}", path, error.what());
+  }
+  return tokens;
+}
+
+uint64_t ParseSeed(const std::string& text) {
+  uint64_t seed = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), seed);
+  if (error != std::errc() || end != text.data() + text.size()) {
+    Refuse("--seed: '{}' is not a whole number of 0 or more", Excerpt(text));
+  }
+  return seed;
+}
+
+}  // namespace lockstep::cli

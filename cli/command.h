@@ -1,0 +1,54 @@
+// What the commands share.
+#ifndef LOCKSTEP_CLI_COMMAND_H_
+#define LOCKSTEP_CLI_COMMAND_H_
+
+#include <CLI/CLI.hpp>
+#include <functional>
+#include <string>
+
+#include "reports/check_report.h"
+#include "suites/subject.h"
+
+namespace lockstep::cli {
+
+// Each of these declares a command's options, and returns what runs it once they are parsed.
+using Action = std::function<Verdict(const Knobs&)>;
+Action CheckCommand(CLI::App& app);
+Action RunCommand(CLI::App& app);
+Action DiffCommand(CLI::App& app);
+Action GoldenCommand(CLI::App& app);
+Action SynthCommand(CLI::App& app);
+Action InspectCommand(CLI::App& app);
+Action KnobsCommand(CLI::App& app);
+Action WorkerCommand(CLI::App& app);
+
+// --model and --revision.
+struct ModelFlags {
+  std::string model = "toy";
+  std::string revision = "1017";
+
+  CLI::Option* AddModel(CLI::App& app);
+  void AddRevision(CLI::App& app);
+  Model Open(const Knobs& knobs) const { return OpenModel(model, ParseRevision(revision), knobs); }
+};
+
+// --impl and --numerics.
+struct SubjectFlags {
+  std::string impl;
+  std::string numerics = "published";
+
+  void Add(CLI::App& app);
+  // Throws an InputError for a pair that does not exist.
+  bool IsReference() const;
+  std::unique_ptr<Subject> Make(const Model& model, const Knobs& knobs) const;
+};
+
+// A list in text, or the /tokens of a trace. "-" is standard input.
+std::vector<int32_t> ReadTokens(const std::string& path, const Config& config);
+
+// A whole number of 0 or more.
+uint64_t ParseSeed(const std::string& text);
+
+}  // namespace lockstep::cli
+
+#endif  // LOCKSTEP_CLI_COMMAND_H_

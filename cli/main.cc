@@ -1,0 +1,69 @@
+#include <algorithm>
+#include <csignal>
+#include <cstdio>
+#include <map>
+
+#include "cli/command.h"
+
+namespace lockstep::cli {
+namespace {
+
+constexpr int kBadInput = 2;
+
+int Main(int argc, char** argv) {
+  CLI::App app(
+      "An engine for DeepSeek V4.1 Flash, a slow reference, and the proof that they agree.\n"
+      "Exit status: 0 passed, 1 a mismatch, 2 bad usage or input, 3 undecided.",
+      "lockstep");
+  app.set_version_flag(
+      "--version", fmt::format("lockstep {}, arithmetic {}", LOCKSTEP_VERSION, kArithmeticVersion));
+  app.require_subcommand(0, 1);
+  std::map<const CLI::App*, Action> actions;
+  const auto add = [&](const char* name, const char* help, Action (*declare)(CLI::App&)) {
+    CLI::App* const command = app.add_subcommand(name, help);
+    actions[command] = declare(*command);
+  };
+  add("check", "Prove the engine equal to the reference, however tokens are fed", CheckCommand);
+  add("run", "Write a trace of some tokens", RunCommand);
+  add("diff", "Name the first place where two traces part", DiffCommand);
+  add("golden", "Pin results, and hold a build to them", GoldenCommand);
+  add("synth", "Write a synthetic checkpoint", SynthCommand);
+  add("inspect", "Describe a checkpoint and the memory that it needs", InspectCommand);
+  add("knobs", "List the environment variables, and their values now", KnobsCommand);
+  add("worker", "Serve the engine protocol on standard input and output", WorkerCommand);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& request) {
+    return app.exit(request);
+  }
+  if (app.get_subcommands().empty()) {
+    fmt::print(stderr, "{}", app.help());
+    return kBadInput;
+  }
+  std::vector<std::string> warnings;
+  const Knobs knobs = ReadKnobs(ProcessEnvironment(), warnings);
+  for (const std::string& warning : warnings)
+    fmt::print(stderr, "lockstep: warning: {}\n", warning);
+  const Verdict verdict = actions.at(app.get_subcommands().front())(knobs);
+  if (std::fflush(stdout) != 0) Refuse("cannot write to standard output");
+  return static_cast<int>(verdict);
+}
+
+}  // namespace
+}  // namespace lockstep::cli
+
+int main(int argc, char** argv) {
+  std::signal(SIGXFSZ, SIG_IGN);  // A file that may not grow is then an error like a full disk.
+  std::string cause;
+  try {
+    return lockstep::cli::Main(argc, argv);
+  } catch (const std::bad_alloc&) {
+    cause = "out of memory";
+  } catch (const CLI::ParseError& error) {
+    cause = std::string(error.what()) + " (see --help)";
+  } catch (const std::runtime_error& error) {
+    cause = error.what();
+  }
+  std::fprintf(stderr, "lockstep: %s\n", lockstep::Excerpt(cause, 2000).c_str());
+  return lockstep::cli::kBadInput;
+}

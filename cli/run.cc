@@ -1,0 +1,49 @@
+#include "cli/command.h"
+#include "golden/trace_file.h"
+#include "reports/units.h"
+#include "suites/record.h"
+
+namespace lockstep::cli {
+namespace {
+
+struct RunFlags {
+  ModelFlags model;
+  SubjectFlags subject;
+  std::string tokens, out, block;
+  bool taps = false;
+};
+
+}  // namespace
+
+Action RunCommand(CLI::App& app) {
+  const auto flags = std::make_shared<RunFlags>();
+  flags->model.AddModel(app);
+  flags->model.AddRevision(app);
+  flags->subject.Add(app);
+  app.add_option("--tokens", flags->tokens, "A file of token ids, a trace, or - for standard input")
+      ->required();
+  app.add_option("--out", flags->out, "The HDF5 file to write")->required();
+  app.add_option("--block", flags->block, "Tokens to a feed; all in one by default");
+  app.add_flag("--taps", flags->taps, "Record every stage of every layer, not only the logits");
+
+  return [flags](const Knobs& knobs) {
+    const int64_t block = flags->block.empty() ? kMaxContext : ParseCount(flags->block, "--block");
+    const Model model = flags->model.Open(knobs);
+    const auto subject = flags->subject.Make(model, knobs);
+    const std::vector<int32_t> tokens = ReadTokens(flags->tokens, model.config());
+    std::error_code absent;
+    if (std::filesystem::equivalent(flags->tokens, flags->out, absent)) {
+      Refuse("{}: --out would overwrite the tokens", flags->out);
+    }
+    DemandWritable(flags->out);
+    Trace trace = RecordTrace(model, *subject, tokens, block, flags->taps);
+    trace.attributes["impl"] = flags->subject.IsReference() ? "reference" : "engine";
+    trace.attributes["numerics"] = flags->subject.numerics;
+    WriteTrace(trace, flags->out);
+    fmt::print("{}: {} tokens, {} datasets\n", flags->out, WithCommas(std::ssize(tokens)),
+               trace.datasets.size());
+    return Verdict::kPass;
+  };
+}
+
+}  // namespace lockstep::cli

@@ -1,0 +1,49 @@
+#include "model/synth.h"
+
+#include "cli/command.h"
+#include "model/json.h"
+#include "model/presets.h"
+
+namespace lockstep::cli {
+namespace {
+
+struct SynthFlags {
+  std::string preset, out;
+  std::string seed = std::to_string(kDefaultSeed);
+  std::vector<std::string> changes;
+};
+
+void ChangeShape(Json& shape, const std::string& change) {
+  const size_t equals = change.find('=');
+  const std::string key = change.substr(0, equals);
+  if (equals == std::string::npos || !shape.contains(key)) {
+    Refuse("--set: '{}' must be a key of the preset's text_config, '=' and a value",
+           Excerpt(change));
+  }
+  shape[key] = ParseJson(change.substr(equals + 1), "--set " + key);
+}
+
+}  // namespace
+
+Action SynthCommand(CLI::App& app) {
+  const auto flags = std::make_shared<SynthFlags>();
+  app.add_option("PRESET", flags->preset, "toy, tall or wide")->required();
+  app.add_option("--out", flags->out, "A new or empty folder")->required();
+  app.add_option("--seed", flags->seed, "Of the weights")->capture_default_str();
+  app.add_option("--set", flags->changes, "Change the shape, as in --set sliding_window=7")
+      ->allow_extra_args(false);
+
+  return [flags](const Knobs& /*knobs*/) {
+    Json shape = PresetShape(flags->preset);
+    for (const std::string& change : flags->changes) ChangeShape(shape, change);
+    // It might hold real weights.
+    if (std::filesystem::is_directory(flags->out) && !std::filesystem::is_empty(flags->out)) {
+      Refuse("{}: not empty, and synth overwrites nothing", flags->out);
+    }
+    WriteSynthetic(shape, ParseSeed(flags->seed), flags->out);
+    fmt::print("{}: wrote {}\n", flags->out, flags->preset);
+    return Verdict::kPass;
+  };
+}
+
+}  // namespace lockstep::cli

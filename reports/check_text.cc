@@ -1,0 +1,121 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "reports/check_report.h"
+#include "reports/units.h"
+
+namespace lockstep {
+namespace {
+
+constexpr int64_t kMostFailuresShown = 10;
+
+std::string ColumnTitle(const Reach& column) {
+  return ShortCount(column.context) + (column.planted ? " planted" : " fed");
+}
+
+// The verdict, speed and memory of the cases that share a suite, a block size and a context.
+std::string Cell(const CheckReport& report, const CaseLabel& row, const Reach& column) {
+  std::map<Status, int64_t> counts;
+  CaseResult sum;
+  for (const CaseResult& c : report.cases) {
+    if (c.label.suite != row.suite || c.label.block != row.block ||
+        c.label.context != column.context || c.planted() != column.planted) {
+      continue;
+    }
+    ++counts[c.status];
+    if (c.status != Status::kPass) continue;
+    if (c.against != Against::kReference) sum.against = c.against;
+    sum.timed_tokens += c.timed_tokens;
+    sum.timed_seconds += c.timed_seconds;
+    sum.peak_bytes = std::max(sum.peak_bytes, c.peak_bytes);
+  }
+  if (counts.empty()) return "-";
+  if (counts.contains(Status::kFail)) return "FAIL";
+  if (!counts.contains(Status::kPass)) return "skip";
+  std::string verdict = counts.contains(Status::kSkip) ? "part" : "pass";
+  if (sum.against != Against::kReference) verdict += "*";
+  std::string rate = "-";
+  if (sum.timed_seconds > 0) {
+    const double tok_s = static_cast<double>(sum.timed_tokens) / sum.timed_seconds;
+    rate = tok_s < 100 ? fmt::format("{:.1f}", tok_s) : WithCommas(std::llround(tok_s));
+  }
+  return fmt::format("{:<5} {:>7} {:>5.0f}", verdict, rate,
+                     static_cast<double>(sum.peak_bytes) / (1 << 20));
+}
+
+std::string Table(const CheckReport& report, const std::vector<Reach>& columns) {
+  std::vector<CaseLabel> rows;
+  for (const CaseResult& c : report.cases) {
+    const auto same_suite = [&](const CaseLabel& row) { return row.suite == c.label.suite; };
+    const auto same = [&](const CaseLabel& row) {
+      return same_suite(row) && row.block == c.label.block;
+    };
+    if (std::ranges::any_of(rows, same)) continue;
+    const auto last = std::find_if(rows.rbegin(), rows.rend(), same_suite);
+    rows.insert(last == rows.rend() ? rows.end() : last.base(), c.label);
+  }
+  std::vector<std::vector<std::string>> lines = {{"", ""}, {"suite", "block"}};
+  for (const Reach& column : columns) {
+    lines[0].push_back("| " + ColumnTitle(column));
+    lines[1].emplace_back("|         tok/s   MiB");
+  }
+  for (const CaseLabel& row : rows) {
+    lines.push_back({row.suite, row.block});
+    for (const Reach& column : columns) lines.back().push_back("| " + Cell(report, row, column));
+  }
+  return Columns(lines);
+}
+
+std::string ReachLine(const Reach& reach) {
+  std::string line = ColumnTitle(reach) + ": ";
+  if (reach.end == 0) return line + "no case passed";
+  line += reach.planted ? "from made-up states, up to position " + WithCommas(reach.end - 1)
+                        : WithCommas(reach.end) + " tokens";
+  if (!reach.planted && reach.end < reach.context) line += " of " + WithCommas(reach.context);
+  if (reach.reference_end == 0) return line + ", none held to the reference";
+  if (reach.reference_end == reach.end) return line;
+  return line + ", held to the reference up to position " + WithCommas(reach.reference_end - 1);
+}
+
+std::string Remarks(const CheckReport& report) {
+  std::string text;
+  std::map<std::string, int64_t> skips;
+  int64_t failures = 0;
+  int64_t cold_runs = 0;
+  for (const CaseResult& c : report.cases) {
+    if (c.status == Status::kSkip) ++skips[c.detail];
+    if (c.status == Status::kPass && c.against == Against::kColdRun) ++cold_runs;
+    if (c.status == Status::kFail && ++failures <= kMostFailuresShown) {
+      text += fmt::format("FAIL {}: {}\n  {}\n", c.label.suite, c.label.name, c.detail);
+    }
+  }
+  if (failures > kMostFailuresShown) {
+    text += fmt::format("and {} more failures, in report.json\n", failures - kMostFailuresShown);
+  }
+  if (cold_runs > 0) {
+    text += fmt::format("* {} held to the engine's own cold run: no time for the reference\n",
+                        cold_runs);
+  }
+  for (const auto& [reason, count] : skips) text += fmt::format("{} skipped: {}\n", count, reason);
+  return text;
+}
+
+}  // namespace
+
+std::string RenderText(const CheckReport& report) {
+  const std::vector<Reach> columns = Reaches(report);
+  std::string text = fmt::format("{}, revision {}, {}, {} thread{}\n\n{}\n", report.model,
+                                 report.revision, report.isa, report.threads,
+                                 report.threads == 1 ? "" : "s", Table(report, columns));
+  for (const Reach& reach : columns) text += ReachLine(reach) + "\n";
+  std::string verdict(Name(report.verdict()));
+  for (char& letter : verdict) letter = static_cast<char>(std::toupper(letter));
+  return text + Remarks(report) +
+         fmt::format("{}: {} passed, {} failed, {} skipped in {:.0f} s\n", verdict,
+                     report.Count(Status::kPass), report.Count(Status::kFail),
+                     report.Count(Status::kSkip), report.seconds);
+}
+
+}  // namespace lockstep

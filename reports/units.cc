@@ -1,0 +1,65 @@
+#include "reports/units.h"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+
+#include "model/error.h"
+
+namespace lockstep {
+
+int64_t ParseCount(std::string_view text, std::string_view what) {
+  int32_t number = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  const std::string_view unit = text.substr(end - text.data());
+  const int shift = unit.empty()                 ? 0
+                    : unit == "k" || unit == "K" ? 10
+                    : unit == "m" || unit == "M" ? 20
+                                                 : -1;
+  if (error != std::errc() || number < 1 || shift < 0) {
+    Refuse("{}: '{}' is not a count of 1 or more, such as 128, 4k or 1m", what, Excerpt(text));
+  }
+  return int64_t{number} << shift;
+}
+
+std::string ShortCount(int64_t count) {
+  if (count > 0 && count % (1 << 20) == 0) return fmt::format("{}m", count >> 20);
+  if (count > 0 && count % (1 << 10) == 0) return fmt::format("{}k", count >> 10);
+  return std::to_string(count);
+}
+
+std::string WithCommas(int64_t count) {
+  std::string text = std::to_string(count);
+  for (int64_t at = std::ssize(text) - 3; at > (count < 0 ? 1 : 0); at -= 3) text.insert(at, ",");
+  return text;
+}
+
+std::string ByteSize(int64_t bytes) {
+  constexpr std::array kUnits = {"B", "KiB", "MiB", "GiB", "TiB"};
+  auto size = static_cast<double>(bytes);
+  size_t unit = 0;
+  for (; size >= 1000 && unit + 1 < kUnits.size(); ++unit) size /= 1024;
+  return fmt::format("{:.{}f} {}", size,
+                     unit == 0 || size >= 100 ? 0
+                     : size >= 10             ? 1
+                                              : 2,
+                     kUnits[unit]);
+}
+
+std::string Columns(const std::vector<std::vector<std::string>>& rows) {
+  std::vector<size_t> widths;
+  for (const auto& row : rows) {
+    widths.resize(std::max(widths.size(), row.size()));
+    // A row's last cell may be as long as it likes.
+    for (size_t i = 0; i + 1 < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+  }
+  std::string text;
+  for (const auto& row : rows) {
+    std::string line;
+    for (size_t i = 0; i < row.size(); ++i) line += fmt::format("{:<{}}", row[i], widths[i] + 2);
+    text += line.substr(0, line.find_last_not_of(' ') + 1) + "\n";
+  }
+  return text;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,82 @@
+// Every way of cutting the tokens around a position at which something happens for the first time.
+#include <algorithm>
+#include <map>
+
+#include "model/maths.h"
+#include "reports/units.h"
+#include "suites/suites.h"
+
+namespace lockstep {
+namespace {
+
+// Each way of cutting feeds the prefix again. Beyond this, it is planted instead.
+constexpr int64_t kLongestFedPrefix = 1024;
+
+// By the position of the token with which it happens.
+using Landmarks = std::map<int64_t, std::string>;
+
+void Mark(Landmarks& landmarks, int64_t position, const std::string& what) {
+  std::string& text = landmarks[position];
+  if (text.find(what) == std::string::npos) text += (text.empty() ? "" : " and ") + what;
+}
+
+// The first of each kind from `from` on.
+Landmarks LandmarksFrom(const Config& config, int64_t from) {
+  Landmarks landmarks;
+  Mark(landmarks, RoundUp(std::max<int64_t>(from, 1), config.window), "a ring wrap");
+  for (const LayerConfig& layer : config.layers) {
+    if (!layer.is_index_source) continue;
+    const int64_t r = layer.ratio;
+    if (r > 1) Mark(landmarks, RoundUp(from + 1, r) - 1, fmt::format("a group of {}", r));
+    if (from > 0) continue;
+    Mark(landmarks, (config.index_topk + 1) * r - 1,
+         fmt::format("the first dropped row at ratio {}", r));
+    if (layer.makes_candidates) {
+      const int64_t rows = config.candidate_blocks * config.candidate_block_size + 1;
+      Mark(landmarks, rows * r - 1, "the first dropped candidate block");
+    }
+  }
+  return landmarks;
+}
+
+// There may be a cut before each of `places` tokens, from the offset `first` on.
+void EveryCut(CaseWriter& writer, int64_t first, int64_t places) {
+  for (int64_t cuts = 0; cuts < int64_t{1} << places; ++cuts) {
+    writer.Begin();
+    for (int64_t i = 0; i < places; ++i) {
+      if ((cuts >> i & 1) == 0) continue;
+      const bool long_prefix = writer.offset() == 0 && first > places;
+      writer.Feed(first + i - writer.offset(), long_prefix ? Logits::kLast : Logits::kAll);
+    }
+    writer.Feed(first + places + 1 - writer.offset(), Logits::kAll);
+  }
+}
+
+}  // namespace
+
+std::vector<Case> BoundaryCases(const Scope& scope) {
+  const Stretch shared = scope.Take(1);
+  // The landmarks near position 0 are the same in every context, so the shortest takes them.
+  Landmarks landmarks = scope.shorter_context == 0 ? LandmarksFrom(scope.config, 0) : Landmarks();
+  if (scope.context.planted) landmarks.merge(LandmarksFrom(scope.config, shared.start + 2));
+
+  std::vector<Case> cases;
+  for (const auto& [position, what] : landmarks) {
+    // Far out, each way of cutting costs a copy of the whole state.
+    const int64_t places = scope.context.planted && position > shared.start ? 3 : 5;
+    const int64_t first = std::max<int64_t>(position - places / 2, 1);
+    const int64_t end = first + places + 1;
+    // Sharing the line spares the reference a state, but each way of cutting then feeds from there.
+    const int64_t longest = shared.start == 0 ? kLongestFedPrefix : 2 * places;
+    const bool on_shared =
+        first > shared.start && end - shared.start <= std::min(shared.length, longest);
+    const int64_t start = on_shared ? shared.start : first - 1;
+    CaseWriter writer(scope, {start, end - start}, "mixed",
+                      fmt::format("every cut around {} at {}", what, WithCommas(position)));
+    EveryCut(writer, first - start, places);
+    writer.AddTo(cases);
+  }
+  return cases;
+}
+
+}  // namespace lockstep

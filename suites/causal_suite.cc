@@ -1,0 +1,34 @@
+// A block's later tokens change; its earlier logits must not.
+#include <algorithm>
+#include <set>
+
+#include "reports/units.h"
+#include "suites/suites.h"
+
+namespace lockstep {
+
+std::vector<Case> CausalCases(const Scope& scope) {
+  // A block of one has no later token. A block of four holds a whole pair wherever it starts.
+  std::set<int64_t> sizes(scope.blocks.begin(), scope.blocks.end());
+  sizes.erase(1);
+  sizes.insert(4);
+
+  std::vector<Case> cases;
+  for (const int64_t size : sizes) {
+    const Stretch stretch = scope.Take(size + 2);
+    // After a full ring, where a block that enters it too early overwrites what it needs.
+    const int64_t prefix =
+        stretch.start > 0 ? 1 : std::min(stretch.length - size, 2 * scope.config.window + 1);
+    CaseWriter writer(scope, stretch, std::to_string(size),
+                      fmt::format("block of {} at {}", size, WithCommas(stretch.start + prefix)));
+    writer.Begin().Feed(prefix, Logits::kNone).Block(size);
+    // One of two neighbouring cuts parts a pair.
+    std::set<int64_t> cuts = {size / 2, std::min(size / 2 + 1, size - 1)};
+    if (stretch.start == 0) cuts.insert({1, size - 1});
+    for (const int64_t kept : cuts) writer.Begin().Feed(prefix, Logits::kNone).Stray(size, kept);
+    writer.AddTo(cases);
+  }
+  return cases;
+}
+
+}  // namespace lockstep

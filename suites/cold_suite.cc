@@ -1,0 +1,51 @@
+// One feed against the reference, under each knob that must not matter.
+#include <algorithm>
+
+#include "kernels/cpu/cpu_backend.h"
+#include "suites/suites.h"
+
+namespace lockstep {
+
+std::vector<Case> ColdCases(const Scope& scope) {
+  std::vector<Case> cases;
+  const Stretch whole = scope.Take(1);
+  const auto add = [&](const std::string& name, const Knobs& knobs, Logits logits, int64_t most) {
+    CaseWriter writer(scope, {whole.start, std::min(whole.length, most)}, "whole", name);
+    writer.knobs() = knobs;
+    writer.Begin();
+    // Without logits for all, late layers are left out, and the speed is another matter.
+    logits == Logits::kAll ? writer.Block(writer.left()) : writer.Feed(writer.left(), logits);
+    writer.AddTo(cases, true);
+  };
+  const auto with = [&](auto Knobs::*field, auto value) {
+    Knobs knobs = scope.knobs;
+    knobs.*field = value;
+    return knobs;
+  };
+  // Far out a token is slow, and each of these shows what it can within a few.
+  const int64_t most = scope.context.planted ? 72 : kMaxContext;
+
+  add("all logits", scope.knobs, Logits::kAll, kMaxContext);
+  add("last logits", scope.knobs, Logits::kLast, kMaxContext);
+  add("no logits", scope.knobs, Logits::kNone, kMaxContext);
+  for (const int64_t chunk : {1, 7, 61, 500}) {
+    if (chunk >= std::min(whole.length, most)) continue;
+    const Knobs knobs = with(&Knobs::chunk_tokens, chunk);
+    add(fmt::format("chunks of {}, all logits", chunk), knobs, Logits::kAll,
+        std::min(most, 512 * chunk));
+    add(fmt::format("chunks of {}, last logits", chunk), knobs, Logits::kLast,
+        std::min(most, 1024 * chunk));
+  }
+  for (const int64_t threads : {1, 2, 3, 7}) {
+    add(fmt::format("threads: {}", threads), with(&Knobs::threads, threads), Logits::kAll, most);
+  }
+  for (const std::string& isa : AvailableIsas()) {
+    const int64_t most_scalar = scope.context.planted ? 8 : 1024;
+    add("instruction set: " + isa, with(&Knobs::isa, isa), Logits::kAll,
+        isa == "scalar" ? most_scalar : most);
+  }
+  add("no preallocation", with(&Knobs::prealloc_tokens, 0), Logits::kLast, most);
+  return cases;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,59 @@
+// A prefix, then blocks.
+#include <algorithm>
+#include <set>
+
+#include "model/random.h"
+#include "reports/units.h"
+#include "suites/suites.h"
+
+namespace lockstep {
+namespace {
+
+// So that a small block does not take all the time.
+constexpr int64_t kMostFeeds = 768;
+constexpr int64_t kMostFeedsPlanted = 48;
+
+// Feeds a prefix that ends at a position of this parity, and leaves room for a block.
+CaseWriter AfterPrefix(const Scope& scope, int64_t block, int64_t parity, const std::string& label,
+                       const std::string& what) {
+  const Stretch stretch = scope.Take(block + 2);
+  int64_t prefix = stretch.start > 0
+                       ? 1
+                       : std::clamp<int64_t>(stretch.length / 4, 1, stretch.length - block - 1);
+  if ((stretch.start + prefix) % 2 != parity) ++prefix;
+  CaseWriter writer(scope, stretch, label,
+                    fmt::format("{} from {}", what, WithCommas(stretch.start + prefix)));
+  writer.BeginDirty().Feed(prefix, parity == 0 ? Logits::kLast : Logits::kNone);
+  return writer;
+}
+
+}  // namespace
+
+std::vector<Case> ReplayCases(const Scope& scope) {
+  const int64_t window = scope.config.window;
+  const int64_t most_feeds = scope.context.planted ? kMostFeedsPlanted : kMostFeeds;
+  std::set<int64_t> sizes(scope.blocks.begin(), scope.blocks.end());
+  sizes.insert({2, std::max<int64_t>(window - 1, 1), window + 1});
+
+  std::vector<Case> cases;
+  for (const int64_t size : sizes) {
+    for (const int64_t parity : {0, 1}) {
+      AfterPrefix(scope, size, parity, std::to_string(size), fmt::format("blocks of {}", size))
+          .Blocks(size, size * most_feeds)
+          .AddTo(cases);
+    }
+  }
+  for (const int64_t parity : {0, 1}) {
+    Random random(scope.seed + parity, "mixed blocks");
+    CaseWriter writer = AfterPrefix(scope, 2, parity, "mixed", "mixed blocks and logits");
+    while (writer.left() > 0) {
+      const int64_t longest = std::array<int64_t, 3>{3, 17, 2 * window + 2}[random.Below(3)];
+      const int64_t size = std::min(random.Between(1, longest), writer.left());
+      writer.Block(size, static_cast<Logits>(random.Below(3)));
+    }
+    writer.AddTo(cases);
+  }
+  return cases;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,41 @@
+// Blocks that start at offsets, out to the last position of the context.
+#include <algorithm>
+#include <set>
+
+#include "reports/units.h"
+#include "suites/suites.h"
+
+namespace lockstep {
+
+std::vector<Case> RopeCases(const Scope& scope) {
+  std::vector<Case> cases;
+  for (const int64_t size : scope.blocks) {
+    const Stretch stretch = scope.Take(size + 2);
+    std::set<int64_t> offsets = {stretch.length - size};
+    // 257 is the first position that bfloat16 cannot hold.
+    if (stretch.start == 0) offsets.insert({1, std::min<int64_t>(257, stretch.length - size)});
+    for (const int64_t offset : offsets) {
+      CaseWriter(scope, stretch, std::to_string(size),
+                 fmt::format("block of {} at {}", size, WithCommas(stretch.start + offset)))
+          .Begin()
+          .Feed(offset, Logits::kNone)
+          .Block(size)
+          .AddTo(cases);
+    }
+  }
+  if (!scope.context.planted) return cases;
+
+  // Between the contexts, across each power of two: the angles lose a bit there.
+  for (int64_t power = 256; power < scope.context.tokens; power *= 2) {
+    if (power <= scope.shorter_context) continue;
+    CaseWriter(scope, {power - 3, 6}, "mixed", fmt::format("blocks across {}", WithCommas(power)))
+        .Begin()
+        .Feed(1, Logits::kAll)
+        .Feed(4, Logits::kAll)
+        .Feed(1, Logits::kAll)
+        .AddTo(cases);
+  }
+  return cases;
+}
+
+}  // namespace lockstep

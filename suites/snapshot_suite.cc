@@ -1,0 +1,39 @@
+// Save, dirty the state with other tokens, restore, go on.
+#include <algorithm>
+
+#include "reports/units.h"
+#include "suites/suites.h"
+
+namespace lockstep {
+
+std::vector<Case> SnapshotCases(const Scope& scope) {
+  using Kind = Step::Kind;
+  std::vector<Case> cases;
+  for (const int64_t size : scope.blocks) {
+    const Stretch stretch = scope.Take(size + 2);
+    for (const int64_t parity : {0, 1}) {
+      int64_t saved = stretch.start > 0 ? 1 : std::max<int64_t>((stretch.length - size) / 3, 1);
+      if ((stretch.start + saved) % 2 != parity) ++saved;
+      const int64_t total = std::max<int64_t>(size, stretch.start > 0 ? 4 : 64);
+      CaseWriter writer(
+          scope, stretch, std::to_string(size),
+          fmt::format("saved at {}, then blocks of {}", WithCommas(stretch.start + saved), size));
+      writer.Begin().Feed(saved, Logits::kNone).Do(Kind::kSave);
+      if (parity == 0) {
+        // The same text goes on otherwise, past a whole ring; then a new subject has to do.
+        writer.Stray(std::min(writer.left(), scope.config.window + 1)).Do(Kind::kRestore);
+        writer.Feed(1, Logits::kAll).Do(Kind::kReopen);
+      } else {
+        // Saving changes nothing. Then another text overwrites every row that was saved, and leaves
+        // a group open.
+        writer.Feed(1, Logits::kAll)
+            .Do(Kind::kBeginOther)
+            .Stray(std::min(saved + 2, stretch.length));
+      }
+      writer.Do(Kind::kRestore).Blocks(size, total).AddTo(cases);
+    }
+  }
+  return cases;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,255 @@
+#include "suites/stages.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "golden/compare.h"
+
+namespace lockstep {
+namespace {
+
+constexpr double kCloseEnough = 1e-4;
+// The vendor's sample code rounds each head's term of an index score to bfloat16.
+constexpr float kScoreSlack = 0x1p-7F;
+
+StageRule RuleOf(Stage stage) {
+  switch (stage) {
+    case Stage::kCandidateMargin:
+    case Stage::kIndexMargin:
+    case Stage::kIndexCut:
+    case Stage::kExpertMargin:
+      return StageRule::kUnjudged;
+    case Stage::kEngramGate:
+    case Stage::kAttnPre:
+    case Stage::kAttnPost:
+    case Stage::kAttnComb:
+    case Stage::kFfnPre:
+    case Stage::kFfnPost:
+    case Stage::kFfnComb:
+    case Stage::kExpertWeights:
+    case Stage::kLogits:
+      return StageRule::kClose;
+    case Stage::kEngramRows:
+      return StageRule::kExact;
+    case Stage::kCandidateBlocks:
+    case Stage::kIndexIds:
+    case Stage::kExpertIds:
+      return StageRule::kChoice;
+    default:
+      return StageRule::kRounded;
+  }
+}
+
+// Compares each stage with the trace's, then hands the trace's on.
+class StageJudge final : public Tap {
+ public:
+  StageJudge(const Config& config, const Trace& trace) : config_(config) {
+    for (const auto& [name, dataset] : trace.datasets) {
+      const std::optional<Site> site = SiteOfDataset(name);
+      if (!site) continue;
+      std::vector<int64_t> shape = StageShape(config, site->stage);
+      shape.insert(shape.begin(), dataset.rows());
+      const StageRule rule = RuleOf(site->stage);
+      if (dataset.shape != shape || site->layer >= config.layer_count() ||
+          dataset.integer != (rule == StageRule::kExact || rule == StageRule::kChoice)) {
+        Refuse("{}: /{} does not have this model's shape or type", trace.source, name);
+      }
+      Given& given = given_[{site->stage, site->layer}];
+      given.dataset = &dataset;
+      int64_t row = 0;
+      for (const int32_t number : trace.RowNumbers(name, Info(site->stage).axis))
+        given.rows[number] = row++;
+    }
+  }
+
+  void SeeScores(std::span<const float> scores, float magnitude) override {
+    scores_.assign(scores.begin(), scores.end());
+    magnitude_ = magnitude;
+  }
+
+  void See(const Site& site, std::span<float> values) override {
+    const std::vector<float> theirs = Theirs<float>(site);
+    if (theirs.empty()) return;
+    if (StageScore* const score = ScoreIfJudged(site)) {
+      for (size_t i = 0; i < values.size(); ++i) {
+        ++score->values;
+        if (values[i] == theirs[i]) continue;
+        ++score->unequal;
+        const bool rounded = score->rule == StageRule::kRounded;
+        const double distance = std::abs(values[i] - theirs[i]);
+        const bool wrong = rounded ? !std::isfinite(distance) : !(distance <= kCloseEnough);
+        score->wrong += wrong ? 1 : 0;
+        if (wrong || rounded) {
+          Note(*score, site,
+               fmt::format("element {} is {}, expected {}", i, Spell(theirs[i]), Spell(values[i])));
+        }
+      }
+    }
+    std::ranges::copy(theirs, values.begin());
+  }
+
+  void See(const Site& site, std::span<int32_t> values) override {
+    const std::vector<int32_t> theirs = Theirs<int32_t>(site);
+    if (theirs.empty()) return;
+    const std::vector<float> scores = ChoiceScores(site);
+    const auto valid = [&](int32_t id) {
+      return id >= 0 && id < std::ssize(scores) && scores[id] > -kInfinity;
+    };
+    const std::set<int32_t> our_ids(values.begin(), values.end());
+    const std::set<int32_t> their_ids(theirs.begin(), theirs.end());
+    const bool choice = RuleOf(site.stage) == StageRule::kChoice;
+    const bool usable =
+        choice && our_ids.size() == their_ids.size() &&
+        std::ranges::count_if(theirs, valid) == std::ranges::count_if(values, valid) &&
+        std::ranges::all_of(theirs, [&](int32_t id) { return valid(id) || id == kNone; });
+    if (StageScore* const score = ScoreIfJudged(site)) {
+      score->values += std::ranges::count_if(values, [](int32_t id) { return id >= 0; });
+      if (usable) {
+        JudgeChoice(*score, site, scores, our_ids, their_ids);
+      } else if (!std::ranges::equal(values, theirs)) {
+        ++score->unequal;
+        ++score->wrong;
+        Note(*score, site, choice ? "not a possible choice" : "other rows");
+      }
+    }
+    if (usable) std::ranges::copy(theirs, values.begin());
+  }
+
+  std::vector<StageScore> Scores() const {
+    std::vector<StageScore> scores;
+    scores.reserve(scores_by_stage_.size());
+    for (const auto& [stage, score] : scores_by_stage_) scores.push_back(score);
+    return scores;
+  }
+
+ private:
+  struct Given {
+    const Dataset* dataset = nullptr;
+    std::map<int64_t, int64_t> rows;  // By position or compressed row.
+  };
+
+  template <typename T>
+  std::vector<T> Theirs(const Site& site) const {
+    if (!Has(site.stage, site.layer, site.index, site.index)) return {};
+    const Given& given = given_.at({site.stage, site.layer});
+    const int64_t size = given.dataset->row_size();
+    std::vector<T> values(size);
+    for (int64_t i = 0; i < size; ++i) {
+      values[i] = std::bit_cast<T>(given.dataset->words[given.rows.at(site.index) * size + i]);
+    }
+    return values;
+  }
+
+  bool Has(Stage stage, int64_t layer, int64_t first, int64_t last) const {
+    const auto given = given_.find({stage, layer});
+    for (int64_t i = std::max<int64_t>(first, 0); i <= last; ++i) {
+      if (given == given_.end() || !given->second.rows.contains(i)) return false;
+    }
+    return true;
+  }
+
+  // A trace may hold a stage at more positions than the stage's inputs.
+  bool HasInputs(const Site& site) const {
+    const int64_t n = site.layer;
+    const int64_t p = site.index;
+    const auto has = [&](Stage stage, int64_t layer) { return Has(stage, layer, p, p); };
+    const auto has_output_of = [&](int64_t layer) {
+      return layer < 0 || (has(Stage::kStreamIn, layer) && has(Stage::kAttnOut, layer) &&
+                           has(Stage::kMoeOut, layer));
+    };
+    switch (site.stage) {
+      case Stage::kEngramRows:
+        return true;
+      case Stage::kStreamIn:
+        return has_output_of(n - 1);
+      case Stage::kQ:
+      case Stage::kWindowKv:
+      case Stage::kCandidateBlocks:
+      case Stage::kIndexIds:
+        return has(Stage::kAttnIn, n);
+      case Stage::kIndexK:
+      case Stage::kCompressedKv:
+        return Has(Stage::kAttnIn, n, p * config_.layers[n].ratio,
+                   (p + 1) * config_.layers[n].ratio - 1);
+      case Stage::kAttnHeads:
+        return has(Stage::kQ, n) && Has(Stage::kWindowKv, n, p - config_.window + 1, p);
+      case Stage::kAttnOut:
+        return has(Stage::kAttnHeads, n);
+      case Stage::kExpertIds:
+      case Stage::kExpertWeights:
+      case Stage::kMoeOut:
+        return has(Stage::kMoeIn, n);
+      case Stage::kFinalStream:
+        return has_output_of(config_.layer_count() - 1);
+      case Stage::kFinalHidden:
+        return has(Stage::kFinalStream, kNone);
+      case Stage::kLogits:
+        return has(Stage::kFinalHidden, kNone);
+      default:
+        return has(Stage::kStreamIn, n);
+    }
+  }
+
+  StageScore* ScoreIfJudged(const Site& site) {
+    const StageRule rule = RuleOf(site.stage);
+    if (rule == StageRule::kUnjudged || !HasInputs(site)) return nullptr;
+    return &scores_by_stage_.try_emplace(site.stage, StageScore{site.stage, rule, 0, 0, 0, ""})
+                .first->second;
+  }
+
+  std::vector<float> ChoiceScores(const Site& site) const {
+    if (site.stage != Stage::kCandidateBlocks) return scores_;
+    std::vector<float> best(DivideUp(std::ssize(scores_), config_.candidate_block_size),
+                            -kInfinity);
+    for (int64_t row = 0; row < std::ssize(scores_); ++row) {
+      float& block = best[row / config_.candidate_block_size];
+      block = std::max(block, scores_[row]);
+    }
+    if (!best.empty()) best.back() = kInfinity;
+    return best;
+  }
+
+  void JudgeChoice(StageScore& score, const Site& site, const std::vector<float>& scores,
+                   const std::set<int32_t>& ours, const std::set<int32_t>& theirs) const {
+    float cut = kInfinity;
+    for (const int32_t id : ours) cut = id < 0 ? cut : std::min(cut, scores[id]);
+    // Routing scores are never rounded.
+    const double slack = site.stage == Stage::kExpertIds ? kCloseEnough : kScoreSlack * magnitude_;
+    std::vector<int32_t> differing;
+    std::ranges::set_symmetric_difference(ours, theirs, std::back_inserter(differing));
+    for (const int32_t id : differing) {
+      score.unequal += ours.contains(id) ? 1 : 0;
+      if (std::abs(scores[id] - cut) < slack) continue;
+      ++score.wrong;
+      Note(score, site,
+           fmt::format("{} is {}chosen with a score of {}, where the cut is {}", id,
+                       ours.contains(id) ? "not " : "", scores[id], cut));
+    }
+  }
+
+  static void Note(StageScore& score, const Site& site, const std::string& what) {
+    if (!score.first.empty()) return;
+    score.first = fmt::format("{}, {} {}: {}", DatasetName(site.stage, site.layer),
+                              Info(site.stage).axis == Axis::kRows ? "compressed row" : "position",
+                              site.index, what);
+  }
+
+  const Config& config_;
+  std::map<std::pair<Stage, int64_t>, Given> given_;
+  std::map<Stage, StageScore> scores_by_stage_;
+  std::vector<float> scores_;
+  float magnitude_ = 0;
+};
+
+}  // namespace
+
+std::vector<StageScore> JudgeStages(const Model& model, const Trace& trace) {
+  StageJudge judge(model.config(), trace);
+  const auto reference = ReferenceSubject(model, {}, Numerics::kPublished);
+  reference->Watch(&judge);
+  reference->Feed(trace.List("tokens"), Logits::kNone);
+  return judge.Scores();
+}
+
+}  // namespace lockstep

@@ -1,0 +1,41 @@
+// Judges a foreign trace stage by stage. The reference computes each stage from the trace's own
+// inputs, so that differences in rounding cannot pile up.
+#ifndef LOCKSTEP_SUITES_STAGES_H_
+#define LOCKSTEP_SUITES_STAGES_H_
+
+#include <string>
+#include <vector>
+
+#include "golden/trace.h"
+#include "suites/subject.h"
+
+namespace lockstep {
+
+enum class StageRule {
+  kUnjudged,  // Margins, which depend on how the trace's maker rounds scores.
+  kRounded,   // At least 99.9% of the values are equal.
+  kClose,     // Never rounded: every value is within 1e-4.
+  kExact,
+  kChoice,  // An entry may differ only if its score lies at the cut.
+};
+
+// Over all layers and all positions at which the trace has the stage's inputs.
+struct StageScore {
+  Stage stage;
+  StageRule rule;
+  int64_t values = 0;
+  int64_t unequal = 0;
+  int64_t wrong = 0;  // Unequal beyond what the rule allows for one value.
+  std::string first;  // The first wrong value or, for a rounded stage, the first unequal one.
+
+  bool passed() const {
+    return wrong == 0 && (rule != StageRule::kRounded || 1000 * unequal <= values);
+  }
+};
+
+// `trace` is in published numerics, from position 0. Stages that it lacks are left out.
+std::vector<StageScore> JudgeStages(const Model& model, const Trace& trace);
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_SUITES_STAGES_H_

@@ -1,0 +1,60 @@
+// What the suites drive: the engine, the reference, or anything else that can be fed tokens.
+#ifndef LOCKSTEP_SUITES_SUBJECT_H_
+#define LOCKSTEP_SUITES_SUBJECT_H_
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "engine/engine.h"
+#include "engine/seams.h"
+#include "model/checkpoint.h"
+#include "model/state.h"
+#include "reference/reference.h"
+
+namespace lockstep {
+
+// One sequence, at position 0 when new. The first five calls are those of docs/protocol.md.
+class Subject {
+ public:
+  virtual ~Subject() = default;
+
+  virtual int64_t position() const = 0;
+  virtual void Reset() = 0;
+  virtual std::vector<float> Feed(std::span<const int32_t> tokens, Logits logits) = 0;
+  virtual int64_t Save(const Path& path) = 0;
+  virtual void Restore(const Path& path) = 0;
+
+  // Extras. A subject that lacks one says so by nothing, or by false.
+  virtual std::optional<State> ReadState() { return std::nullopt; }
+  virtual bool WriteState(const State& /*state*/) { return false; }
+  // Shows later feeds to `tap`, which may be null.
+  virtual bool Watch(Tap* /*tap*/) { return false; }
+};
+
+// A change of knobs makes a new subject, as it would start a new process.
+using SubjectMaker = std::function<std::unique_ptr<Subject>(const Knobs&)>;
+
+// A checkpoint, and which release of the code to run it with.
+struct Model {
+  std::string name;  // As the user gave it.
+  std::shared_ptr<const Checkpoint> checkpoint;
+  Revision revision = Revision::k1017;
+
+  const Config& config() const { return checkpoint->config(); }
+};
+
+// `name` is a preset or a folder.
+Model OpenModel(const std::string& name, Revision revision, const Knobs& knobs);
+
+std::unique_ptr<Subject> EngineSubject(const Model& model, const Knobs& knobs,
+                                       const Seams& seams = {});
+// In float numerics it has no state to show or save.
+std::unique_ptr<Subject> ReferenceSubject(const Model& model, const Knobs& knobs,
+                                          Numerics numerics);
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_SUITES_SUBJECT_H_

@@ -1,0 +1,34 @@
+// The suites. Each writes the cases of one context; docs/check.md says what they cover.
+#ifndef LOCKSTEP_SUITES_SUITES_H_
+#define LOCKSTEP_SUITES_SUITES_H_
+
+#include <array>
+#include <string_view>
+#include <vector>
+
+#include "suites/scope.h"
+
+namespace lockstep {
+
+std::vector<Case> ColdCases(const Scope& scope);
+std::vector<Case> ReplayCases(const Scope& scope);
+std::vector<Case> CausalCases(const Scope& scope);
+std::vector<Case> RopeCases(const Scope& scope);
+std::vector<Case> BoundaryCases(const Scope& scope);
+std::vector<Case> SnapshotCases(const Scope& scope);
+
+struct Suite {
+  std::string_view name;
+  std::vector<Case> (*cases)(const Scope&);
+};
+
+inline constexpr std::array<Suite, 6> kSuites = {{{"cold", ColdCases},
+                                                  {"replay", ReplayCases},
+                                                  {"causal", CausalCases},
+                                                  {"rope", RopeCases},
+                                                  {"boundary", BoundaryCases},
+                                                  {"snapshot", SnapshotCases}}};
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_SUITES_SUITES_H_
