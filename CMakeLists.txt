@@ -66,6 +66,15 @@ lockstep_library(suites lockstep_engine lockstep_reference lockstep_golden locks
 # Highway includes this file once for each instruction set.
 set_source_files_properties(kernels/cpu/kernels.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  # These passes reorder the indexer's integer sums until they no longer fit the registers.
+  set_source_files_properties(kernels/cpu/kernels.cc PROPERTIES COMPILE_OPTIONS
+                              "-fno-tree-reassoc;-fno-tree-ter")
+  # The reference's loops are plain, and rely on the compiler for their speed.
+  target_compile_options(lockstep_reference PRIVATE -fvect-cost-model=dynamic)
+  target_compile_options(lockstep_model PRIVATE -fvect-cost-model=dynamic)
+endif()
+
 file(GLOB sources CONFIGURE_DEPENDS cli/*.cc)
 add_executable(lockstep ${sources})
 target_link_libraries(lockstep PRIVATE lockstep_suites PkgConfig::cli11)

@@ -51,7 +51,8 @@ Verdict DiffStages(const Model& model, const Trace& trace) {
     fmt::print("UNDECIDED: the trace holds no stage together with its inputs\n");
     return Verdict::kUndecided;
   }
-  constexpr std::array kRules = {"", "99.9% equal", "within 1e-4", "equal", "equal, or at the cut"};
+  constexpr std::array kRules = {"",      "99.9% equal",         "within 1e-4", "within 2^-7",
+                                 "equal", "equal, or at the cut"};
   std::vector<std::vector<std::string>> rows = {{"stage", "values", "equal", "rule", "verdict"}};
   std::string failures;
   for (const StageScore& s : scores) {

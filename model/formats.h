@@ -19,6 +19,10 @@ inline float Bf(float x) {
   return std::isnan(x) ? x : std::bit_cast<float>((bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000);
 }
 
+inline float DecodeBf16(const uint8_t* bytes) {
+  return std::bit_cast<float>(uint32_t{bytes[1]} << 24 | uint32_t{bytes[0]} << 16);
+}
+
 inline constexpr std::array<float, 16> kE2m1 = {0.F,  0.5F,  1.F,  1.5F,  2.F,  3.F,  4.F,  6.F,
                                                 -0.F, -0.5F, -1.F, -1.5F, -2.F, -3.F, -4.F, -6.F};
 
@@ -65,7 +69,9 @@ inline uint8_t EncodeE2m1(float x) {
 inline uint8_t EncodeE8m0Up(float x) { return (std::bit_cast<uint32_t>(x) + 0x7FFFFF) >> 23; }
 
 // Element `i` of e2m1 codes packed two to a byte.
-inline uint8_t Nibble(const uint8_t* codes, int64_t i) { return codes[i / 2] >> (i % 2 * 4) & 0xF; }
+inline uint8_t Nibble(const uint8_t* codes, uint64_t i) {
+  return codes[i / 2] >> (i % 2 * 4) & 0xF;
+}
 
 }  // namespace lockstep
 

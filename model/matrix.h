@@ -48,10 +48,7 @@ struct Matrix {
       const float value = format == Format::kFp4 ? kE2m1[Nibble(bytes, col)] : kE4m3[bytes[col]];
       return value * kE8m0[RowScales(row)[col / kGroup]];
     }
-    if (format == Format::kBf16) {
-      return std::bit_cast<float>(static_cast<uint32_t>(bytes[2 * col + 1]) << 24 |
-                                  static_cast<uint32_t>(bytes[2 * col]) << 16);
-    }
+    if (format == Format::kBf16) return DecodeBf16(bytes + 2 * col);
     float value = 0;
     std::memcpy(&value, bytes + 4 * col, sizeof(value));
     return value;

@@ -27,12 +27,17 @@ void PackRow(Quantiser q, std::span<const float> values, uint8_t* packed) {
 }
 
 void UnpackRow(Quantiser q, const uint8_t* packed, std::span<float> values) {
-  const int64_t width = std::ssize(values);
-  const uint8_t* scales = packed + CodeBytes(q, width);
-  for (int64_t first = 0; first < width; first += GroupSize(q)) {
+  const size_t group = GroupSize(q);
+  const uint8_t* scales = packed + CodeBytes(q, std::ssize(values));
+  for (size_t first = 0; first < values.size(); first += group) {
     const float scale = ScaleValue(q, *scales++);
-    for (int64_t i = first; i < first + GroupSize(q); ++i) {
-      values[i] = scale * (q == Quantiser::kQ8 ? kE4m3[packed[i]] : kE2m1[Nibble(packed, i)]);
+    if (q == Quantiser::kQ8) {
+      for (size_t i = first; i < first + group; ++i) values[i] = scale * kE4m3[packed[i]];
+    } else {
+      for (size_t i = first; i < first + group; i += 2) {
+        values[i] = scale * kE2m1[packed[i / 2] & 0xF];
+        values[i + 1] = scale * kE2m1[packed[i / 2] >> 4];
+      }
     }
   }
 }

@@ -18,6 +18,15 @@ template <typename Real>
 inline constexpr bool kPublished = std::is_same_v<Real, float>;
 
 template <typename Real>
+std::vector<Real> Widened(std::vector<float> values) {
+  if constexpr (kPublished<Real>) {
+    return values;
+  } else {
+    return {values.begin(), values.end()};
+  }
+}
+
+template <typename Real>
 struct Blocks {
   using Vec = std::vector<Real>;
 
@@ -42,11 +51,7 @@ struct Blocks {
   static Vec Row(const Matrix& w, int64_t row) {
     std::vector<float> values(w.cols);
     w.ReadRow(row, values);
-    if constexpr (kPublished<Real>) {
-      return values;
-    } else {
-      return {values.begin(), values.end()};
-    }
+    return Widened<Real>(std::move(values));
   }
 
   // Rows `first` to `first + count - 1` of w, times x. Not rounded.
@@ -103,16 +108,20 @@ struct Blocks {
   static Choice Top(int64_t k, const Vec& scores) {
     Choice choice;
     std::vector<int32_t>& ids = choice.ids;
+    Real bar = -kInfinity;
     for (int32_t i = 0; i < std::ssize(scores); ++i) {
-      if (scores[i] > -kInfinity) ids.push_back(i);
+      if (!(scores[i] > bar)) continue;
+      // `ids` holds the best k + 1 so far, best first.
+      ids.insert(
+          std::ranges::partition_point(ids, [&](int32_t j) { return scores[j] >= scores[i]; }), i);
+      if (std::ssize(ids) > k + 1) ids.pop_back();
+      if (std::ssize(ids) > k) bar = scores[ids[k]];
     }
-    if (std::ssize(ids) <= k) return choice;
-    std::partial_sort(ids.begin(), ids.begin() + k + 1, ids.end(), [&](int32_t a, int32_t b) {
-      return scores[a] != scores[b] ? scores[a] > scores[b] : a < b;
-    });
-    choice.cut = scores[ids[k - 1]];
-    choice.margin = choice.cut - scores[ids[k]];
-    ids.resize(k);
+    if (std::ssize(ids) > k) {
+      choice.cut = scores[ids[k - 1]];
+      choice.margin = choice.cut - bar;
+      ids.pop_back();
+    }
     std::sort(ids.begin(), ids.end());
     return choice;
   }

@@ -44,18 +44,23 @@ class History {
     LOCKSTEP_ASSERT(number >= piece_.first && number < end());
     const int64_t i = number - piece_.first;
     if (i >= stored_rows()) return unrounded_[i - stored_rows()];
-    const std::vector<float> row = piece_.Values(&stored_[i * piece_.row_bytes()]);
-    return {row.begin(), row.end()};
+    return Widened<Real>(piece_.Values(&stored_[i * piece_.row_bytes()]));
   }
 
-  // The dot products of `query`, quantised as a key is, with the index keys from `first` on.
-  void IndexDots(const Vec& query, int64_t first, std::span<Real> dots) const {
+  // An index query, in the form of a key.
+  History QueryOf(const Vec& query) const {
+    History one(piece_, {});
+    one.Append(query);
+    return one;
+  }
+
+  // Its dot products with the index keys from `first` on.
+  void IndexDots(const History& query, int64_t first, std::span<Real> dots) const {
     if constexpr (kPublished<Real>) {
-      History quantised(piece_, {});
-      quantised.Append(query);
-      reference::IndexDots(quantised.WholeFrom(0), WholeFrom(first), dots);
+      reference::IndexDots(query.whole_, whole_, first, dots);
     } else {
-      for (int64_t i = 0; i < std::ssize(dots); ++i) dots[i] = Dot(query, (*this)[first + i]);
+      const Vec q = query[0];
+      for (int64_t i = 0; i < std::ssize(dots); ++i) dots[i] = Dot(q, (*this)[first + i]);
     }
   }
 
@@ -77,34 +82,29 @@ class History {
  private:
   int64_t stored_rows() const { return std::ssize(stored_) / piece_.row_bytes(); }
 
-  WholeRows WholeFrom(int64_t row) const {
-    return {std::span(doubled_).subspan(row * piece_.width),
-            std::span(scales_).subspan(row * piece_.width / kGroup)};
-  }
-
   // Keeps the whole-number copy of index keys in step with `stored_`.
   void MakeWhole() {
     if (!kPublished<Real> || piece_.kind != PieceKind::kIndexKeys) return;
     const int64_t width = piece_.width;
-    const int64_t done = std::ssize(doubled_) / width;
-    doubled_.resize(stored_rows() * width);
-    scales_.resize(stored_rows() * width / kGroup);
+    whole_.doubled.resize(width);
+    whole_.scales.resize(width / kGroup);
+    const int64_t done = std::ssize(whole_.scales[0]);
+    for (auto& channel : whole_.doubled) channel.resize(stored_rows());
+    for (auto& group : whole_.scales) group.resize(stored_rows());
     for (int64_t row = done; row < stored_rows(); ++row) {
       const uint8_t* const codes = &stored_[row * piece_.row_bytes()];
       for (int64_t i = 0; i < width; ++i) {
-        doubled_[row * width + i] = static_cast<int8_t>(2 * kE2m1[Nibble(codes, i)]);
+        whole_.doubled[i][row] = static_cast<int8_t>(2 * kE2m1[Nibble(codes, i)]);
       }
-      for (int64_t g = 0; g < width / kGroup; ++g) {
-        scales_[row * width / kGroup + g] = kE8m0[codes[width / 2 + g]];
-      }
+      for (int64_t g = 0; g < width / kGroup; ++g)
+        whole_.scales[g][row] = kE8m0[codes[width / 2 + g]];
     }
   }
 
   Piece piece_;
   std::vector<uint8_t> stored_;  // The given rows and, in published numerics, all later ones.
   std::vector<Vec> unrounded_;   // The later ones in float numerics.
-  std::vector<int8_t> doubled_;
-  std::vector<float> scales_;
+  WholeRows whole_;
 };
 
 }  // namespace lockstep::reference

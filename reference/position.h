@@ -206,10 +206,10 @@ class Position {
     if (layer().makes_candidates) {
       const int64_t size = c_.candidate_block_size;
       Vec best;
-      for (auto row = scores.begin(); row != scores.end();) {
-        const auto end = row + std::min(size, scores.end() - row);
-        best.push_back(end == scores.end() ? kInfinity : *std::max_element(row, end));
-        row = end;
+      for (int64_t first = 0; first < std::ssize(scores); first += size) {
+        const bool newest = first + size >= std::ssize(scores);
+        best.push_back(newest ? kInfinity
+                              : std::ranges::max(std::span(scores).subspan(first, size)));
       }
       const auto blocks = B::Top(c_.candidate_blocks, best);
       candidates_ = SeeIds(Stage::kCandidateBlocks, blocks.ids, c_.candidate_blocks);
@@ -224,7 +224,11 @@ class Position {
   // One for each visible row; -inf where it is not eligible.
   Vec IndexScores(const Vec& x, const Vec& qr) {
     const IndexerWeights& w = weights().indexer;
-    const Vec queries = RotHeads(B::Lin(w.wq_b, qr), c_.index_dim);
+    const History<Real>& keys = OfSource(PieceKind::kIndexKeys);
+    const Vec heads = RotHeads(B::Lin(w.wq_b, qr), c_.index_dim);
+    std::vector<History<Real>> queries;
+    for (int64_t i = 0; i < c_.index_heads; ++i)
+      queries.push_back(keys.QueryOf(B::Part(heads, i, c_.index_dim)));
     Vec head_weights = B::Lin(w.weights_proj, x);
     for (Real& weight : head_weights) weight *= InverseRoot<Real>(c_.index_dim * c_.index_heads);
     head_weights = B::Bf(head_weights);
@@ -238,7 +242,7 @@ class Position {
       Vec dots(run.size());
       Vec magnitudes(tap_ == nullptr ? 0 : run.size());
       for (int64_t i = 0; i < c_.index_heads; ++i) {
-        OfSource(PieceKind::kIndexKeys).IndexDots(B::Part(queries, i, c_.index_dim), first, dots);
+        keys.IndexDots(queries[i], first, dots);
         for (Real& dot : dots) dot = dot > 0 ? dot : 0;
         AddScaled(head_weights[i], dots, run);
         if (tap_ != nullptr) AddScaled(std::abs(head_weights[i]), dots, magnitudes);

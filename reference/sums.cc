@@ -1,5 +1,6 @@
 #include "reference/sums.h"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 
@@ -35,6 +36,13 @@ Real StridedDot(std::span<const Real> a, std::span<const Real> b) {
   return partial[0];
 }
 
+void AddFour(std::array<int16_t, 4> q, std::array<const int8_t*, 4> k, std::span<int16_t> sums) {
+  for (size_t i = 0; i < sums.size(); ++i) {
+    sums[i] = static_cast<int16_t>(sums[i] + q[0] * k[0][i] + q[1] * k[1][i] + q[2] * k[2][i] +
+                                   q[3] * k[3][i]);
+  }
+}
+
 }  // namespace
 
 LOCKSTEP_ALSO_FOR_FMA float Dot(std::span<const float> a, std::span<const float> b) {
@@ -53,20 +61,21 @@ void AddScaled(double weight, std::span<const double> x, std::span<double> sum) 
   for (size_t i = 0; i < x.size(); ++i) sum[i] = std::fma(weight, x[i], sum[i]);
 }
 
-LOCKSTEP_ALSO_FOR_FMA void IndexDots(const WholeRows& query, const WholeRows& keys,
+LOCKSTEP_ALSO_FOR_FMA void IndexDots(const WholeRows& query, const WholeRows& keys, int64_t first,
                                      std::span<float> dots) {
-  const size_t groups = query.scales.size();
-  for (size_t row = 0; row < dots.size(); ++row) {
-    float dot = 0;
-    for (size_t g = 0; g < groups; ++g) {
-      const int8_t* const q = &query.doubled[g * kGroup];
-      const int8_t* const k = &keys.doubled[(row * groups + g) * kGroup];
-      int16_t whole = 0;  // At most 32 x 12 x 12.
-      for (size_t i = 0; i < kGroup; ++i) whole = static_cast<int16_t>(whole + q[i] * k[i]);
-      const float unit = query.scales[g] / 4 * keys.scales[row * groups + g];
-      dot = std::fma(static_cast<float>(whole), unit, dot);
+  std::ranges::fill(dots, 0);
+  for (size_t g = 0; g < query.scales.size(); ++g) {
+    std::vector<int16_t> whole(dots.size());  // At most 32 x 12 x 12.
+    for (size_t channel = g * kGroup; channel < (g + 1) * kGroup; channel += 4) {
+      const auto q = [&](size_t i) { return int16_t{query.doubled[channel + i][0]}; };
+      const auto k = [&](size_t i) { return &keys.doubled[channel + i][first]; };
+      AddFour({q(0), q(1), q(2), q(3)}, {k(0), k(1), k(2), k(3)}, whole);
     }
-    dots[row] = dot;
+    const float unit = query.scales[g][0] / 4;
+    const float* const scales = &keys.scales[g][first];
+    for (size_t row = 0; row < dots.size(); ++row) {
+      dots[row] = std::fma(static_cast<float>(whole[row]), unit * scales[row], dots[row]);
+    }
   }
 }
 

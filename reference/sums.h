@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <span>
+#include <vector>
 
 namespace lockstep::reference {
 
@@ -15,15 +16,15 @@ double Dot(std::span<const double> a, std::span<const double> b);
 void AddScaled(float weight, std::span<const float> x, std::span<float> sum);
 void AddScaled(double weight, std::span<const double> x, std::span<double> sum);
 
-// Q4k rows as whole numbers: each e2m1 value doubled, and a scale for each 32.
+// Q4k rows as whole numbers, channel by channel.
 struct WholeRows {
-  std::span<const int8_t> doubled;
-  std::span<const float> scales;
+  std::vector<std::vector<int8_t>> doubled;  // By channel, then row: twice the e2m1 value.
+  std::vector<std::vector<float>> scales;    // By group of 32 channels, then row.
 };
 
-// The dot product of the one row of `query` with each row of `keys`: exact within a group of 32,
-// then the groups in ascending order.
-void IndexDots(const WholeRows& query, const WholeRows& keys, std::span<float> dots);
+// The dot products of the one row of `query` with the rows of `keys` from `first` on: exact within
+// a group, then the groups in ascending order.
+void IndexDots(const WholeRows& query, const WholeRows& keys, int64_t first, std::span<float> dots);
 
 }  // namespace lockstep::reference
 

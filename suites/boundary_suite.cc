@@ -40,9 +40,9 @@ Landmarks LandmarksFrom(const Config& config, int64_t from) {
 }
 
 // There may be a cut before each of `places` tokens, from the offset `first` on.
-void EveryCut(CaseWriter& writer, int64_t first, int64_t places) {
+void EveryCut(CaseWriter& writer, bool planted, int64_t first, int64_t places) {
   for (int64_t cuts = 0; cuts < int64_t{1} << places; ++cuts) {
-    writer.Begin();
+    writer.Begin(planted ? first - 1 : 0);
     for (int64_t i = 0; i < places; ++i) {
       if ((cuts >> i & 1) == 0) continue;
       const bool long_prefix = writer.offset() == 0 && first > places;
@@ -66,14 +66,13 @@ std::vector<Case> BoundaryCases(const Scope& scope) {
     const int64_t places = scope.context.planted && position > shared.start ? 3 : 5;
     const int64_t first = std::max<int64_t>(position - places / 2, 1);
     const int64_t end = first + places + 1;
-    // Sharing the line spares the reference a state, but each way of cutting then feeds from there.
-    const int64_t longest = shared.start == 0 ? kLongestFedPrefix : 2 * places;
+    const int64_t longest = shared.start == 0 ? kLongestFedPrefix : kMaxContext;
     const bool on_shared =
         first > shared.start && end - shared.start <= std::min(shared.length, longest);
     const int64_t start = on_shared ? shared.start : first - 1;
     CaseWriter writer(scope, {start, end - start}, "mixed",
                       fmt::format("every cut around {} at {}", what, WithCommas(position)));
-    EveryCut(writer, first - start, places);
+    EveryCut(writer, start > 0, first - start, places);
     writer.AddTo(cases);
   }
   return cases;

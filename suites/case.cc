@@ -28,7 +28,7 @@ void Walker::Take(const Step& step) {
     case Step::Kind::kBegin:
     case Step::Kind::kBeginOther:
     case Step::Kind::kReopen:
-      offset_ = 0;
+      offset_ = step.count;
       on_line_ = step.kind == Step::Kind::kBegin;
       break;
     case Step::Kind::kFeed:

@@ -22,7 +22,10 @@ struct Line {
 
 struct Step {
   enum class Kind {
-    kBegin,       // Go to the line's start, in the same buffers.
+    // Go to the line's start, in the same buffers, and then `count` tokens on. On a planted line
+    // the
+    // judge's state after them is planted, if it has one; otherwise they are fed.
+    kBegin,
     kBeginOther,  // Go to that position with another planted state, or reset.
     kFeed,        // The line's next `count` tokens.
     kStray,       // `count` tokens, of which only the first `kept` are the line's.

@@ -21,11 +21,14 @@ std::vector<Case> CausalCases(const Scope& scope) {
         stretch.start > 0 ? 1 : std::min(stretch.length - size, 2 * scope.config.window + 1);
     CaseWriter writer(scope, stretch, std::to_string(size),
                       fmt::format("block of {} at {}", size, WithCommas(stretch.start + prefix)));
-    writer.Begin().Feed(prefix, Logits::kNone).Block(size);
-    // One of two neighbouring cuts parts a pair.
-    std::set<int64_t> cuts = {size / 2, std::min(size / 2 + 1, size - 1)};
-    if (stretch.start == 0) cuts.insert({1, size - 1});
-    for (const int64_t kept : cuts) writer.Begin().Feed(prefix, Logits::kNone).Stray(size, kept);
+    // This cut parts a pair. Far out, where tokens are slow, it is the only one.
+    std::set<int64_t> cuts = {size / 2 +
+                              (size > 2 && (stretch.start + prefix + size / 2) % 2 == 0 ? 1 : 0)};
+    if (stretch.start == 0) {
+      cuts.insert({1, size / 2, size - 1});
+      writer.Begin(prefix).Block(size);
+    }
+    for (const int64_t kept : cuts) writer.Begin(prefix).Stray(size, kept);
     writer.AddTo(cases);
   }
   return cases;

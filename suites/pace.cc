@@ -83,9 +83,12 @@ double Pace::CaseWork(const Case& c) const {
   double work = 0;
   Walker walker;
   for (const Step& step : c.steps) {
-    if (step.count == 0) work += state_work;
-    for (int64_t done = 0; done < step.count; done += chunk) {
-      work += FeedWork(c.line.start + walker.offset() + done, std::min(chunk, step.count - done)) *
+    const bool begins = step.kind == Step::Kind::kBegin;
+    const int64_t from = c.line.start + (begins ? 0 : walker.offset());
+    const int64_t fed = begins && c.line.start > 0 ? 0 : step.count;
+    if (fed == 0) work += state_work;
+    for (int64_t done = 0; done < fed; done += chunk) {
+      work += FeedWork(from + done, std::min(chunk, fed - done)) *
               (c.knobs.isa == "scalar" ? kScalarWeight : 1);
     }
     walker.Take(step);

@@ -9,9 +9,10 @@
 namespace lockstep {
 namespace {
 
-// So that a small block does not take all the time.
-constexpr int64_t kMostFeeds = 768;
-constexpr int64_t kMostFeedsPlanted = 48;
+// So that small blocks, and far positions, do not take all the time.
+constexpr int64_t kMostFeeds = 512;
+constexpr int64_t kMostTokensPlanted = 12;
+constexpr int64_t kMostMixedPlanted = 96;
 
 // Feeds a prefix that ends at a position of this parity, and leaves room for a block.
 CaseWriter AfterPrefix(const Scope& scope, int64_t block, int64_t parity, const std::string& label,
@@ -31,7 +32,7 @@ CaseWriter AfterPrefix(const Scope& scope, int64_t block, int64_t parity, const 
 
 std::vector<Case> ReplayCases(const Scope& scope) {
   const int64_t window = scope.config.window;
-  const int64_t most_feeds = scope.context.planted ? kMostFeedsPlanted : kMostFeeds;
+  const bool planted = scope.context.planted;
   std::set<int64_t> sizes(scope.blocks.begin(), scope.blocks.end());
   sizes.insert({2, std::max<int64_t>(window - 1, 1), window + 1});
 
@@ -39,16 +40,18 @@ std::vector<Case> ReplayCases(const Scope& scope) {
   for (const int64_t size : sizes) {
     for (const int64_t parity : {0, 1}) {
       AfterPrefix(scope, size, parity, std::to_string(size), fmt::format("blocks of {}", size))
-          .Blocks(size, size * most_feeds)
+          .Blocks(size, planted ? std::max(size, kMostTokensPlanted) : size * kMostFeeds)
           .AddTo(cases);
     }
   }
   for (const int64_t parity : {0, 1}) {
     Random random(scope.seed + parity, "mixed blocks");
     CaseWriter writer = AfterPrefix(scope, 2, parity, "mixed", "mixed blocks and logits");
-    while (writer.left() > 0) {
+    for (int64_t left = std::min(writer.left(), planted ? kMostMixedPlanted : kMaxContext);
+         left > 0;) {
       const int64_t longest = std::array<int64_t, 3>{3, 17, 2 * window + 2}[random.Below(3)];
-      const int64_t size = std::min(random.Between(1, longest), writer.left());
+      const int64_t size = std::min(random.Between(1, longest), left);
+      left -= size;
       writer.Block(size, static_cast<Logits>(random.Below(3)));
     }
     writer.AddTo(cases);

@@ -17,8 +17,7 @@ std::vector<Case> RopeCases(const Scope& scope) {
     for (const int64_t offset : offsets) {
       CaseWriter(scope, stretch, std::to_string(size),
                  fmt::format("block of {} at {}", size, WithCommas(stretch.start + offset)))
-          .Begin()
-          .Feed(offset, Logits::kNone)
+          .Begin(offset)
           .Block(size)
           .AddTo(cases);
     }

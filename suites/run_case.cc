@@ -58,7 +58,7 @@ class CaseRun {
       case Step::Kind::kBegin:
       case Step::Kind::kBeginOther:
         doing_ = "starting over";
-        return Begin(step.kind == Step::Kind::kBeginOther);
+        return Begin(step);
       case Step::Kind::kFeed:
         return Feed(step, step.count);
       case Step::Kind::kStray:
@@ -78,15 +78,32 @@ class CaseRun {
     }
   }
 
-  void Begin(bool other) {
+  void Begin(const Step& step) {
     const Line& line = case_.line;
-    if (line.start == 0) return subject_->Reset();
-    gauge_.Pause();
-    if (!subject_->WriteState(other ? PlantedState(config_, line.start, line.seed + 1)
-                                    : judge_.StateAt(0).value())) {
+    int64_t reached = 0;
+    if (line.start == 0) {
+      subject_->Reset();
+    } else {
+      gauge_.Pause();
+      reached = Plant(step);
+      gauge_.Resume();
+    }
+    if (reached < step.count && result_.status == Status::kPass) {
+      subject_->Feed(std::span(tokens_).first(step.count), Logits::kNone);
+    }
+  }
+
+  // Returns the offset of the state that it planted.
+  int64_t Plant(const Step& step) {
+    const Line& line = case_.line;
+    std::optional<State> state = step.kind == Step::Kind::kBeginOther
+                                     ? PlantedState(config_, line.start, line.seed + 1)
+                                     : judge_.StateAt(step.count);
+    if (!state) state = judge_.StateAt(0);
+    if (!subject_->WriteState(state.value())) {
       result_ = Skipped(case_, "the subject cannot start from a planted state");
     }
-    gauge_.Resume();
+    return state->position - line.start;
   }
 
   // The first `kept` tokens are the line's, and each later one differs from the line's.

@@ -54,9 +54,9 @@ CaseWriter& CaseWriter::Block(int64_t count, Logits logits) {
 }
 
 CaseWriter& CaseWriter::Stray(int64_t count, int64_t kept) {
-  return count == 0
-             ? *this
-             : Add({Step::Kind::kStray, count, kept > 0 ? Logits::kAll : Logits::kNone, kept});
+  return count == 0 ? *this
+                    : Add({Step::Kind::kStray, count, kept > 0 ? Logits::kAll : Logits::kNone, kept,
+                           kept > 0});
 }
 
 CaseWriter& CaseWriter::Blocks(int64_t size, int64_t total) {

@@ -48,10 +48,10 @@ class CaseWriter {
   int64_t left() const { return stretch_.length - offset(); }
 
   CaseWriter& Do(Step::Kind kind) { return Add({kind}); }
-  CaseWriter& Begin() { return Do(Step::Kind::kBegin); }
+  CaseWriter& Begin(int64_t offset = 0) { return Add({Step::Kind::kBegin, offset}); }
   // Leaves other tokens' rows in the buffers, then begins. Clean buffers would hide stale rows.
   CaseWriter& BeginDirty();
-  // These three add nothing for a count of 0. Only Block() is timed.
+  // These three add nothing for a count of 0. Feed() is never timed.
   CaseWriter& Feed(int64_t count, Logits logits);
   CaseWriter& Block(int64_t count, Logits logits = Logits::kAll);
   CaseWriter& Stray(int64_t count, int64_t kept = 0);

@@ -10,8 +10,7 @@ namespace lockstep {
 namespace {
 
 constexpr double kCloseEnough = 1e-4;
-// The vendor's sample code rounds each head's term of an index score to bfloat16.
-constexpr float kScoreSlack = 0x1p-7F;
+constexpr float kBf16Step = 0x1p-7F;
 
 StageRule RuleOf(Stage stage) {
   switch (stage) {
@@ -24,12 +23,14 @@ StageRule RuleOf(Stage stage) {
     case Stage::kAttnPre:
     case Stage::kAttnPost:
     case Stage::kAttnComb:
-    case Stage::kFfnPre:
-    case Stage::kFfnPost:
-    case Stage::kFfnComb:
+
     case Stage::kExpertWeights:
     case Stage::kLogits:
       return StageRule::kClose;
+    case Stage::kFfnPre:
+    case Stage::kFfnPost:
+    case Stage::kFfnComb:
+      return StageRule::kNear;
     case Stage::kEngramRows:
       return StageRule::kExact;
     case Stage::kCandidateBlocks:
@@ -78,7 +79,8 @@ class StageJudge final : public Tap {
         ++score->unequal;
         const bool rounded = score->rule == StageRule::kRounded;
         const double distance = std::abs(values[i] - theirs[i]);
-        const bool wrong = rounded ? !std::isfinite(distance) : !(distance <= kCloseEnough);
+        const double most = score->rule == StageRule::kNear ? kBf16Step : kCloseEnough;
+        const bool wrong = rounded ? !std::isfinite(distance) : !(distance <= most);
         score->wrong += wrong ? 1 : 0;
         if (wrong || rounded) {
           Note(*score, site,
@@ -214,8 +216,8 @@ class StageJudge final : public Tap {
                    const std::set<int32_t>& ours, const std::set<int32_t>& theirs) const {
     float cut = kInfinity;
     for (const int32_t id : ours) cut = id < 0 ? cut : std::min(cut, scores[id]);
-    // Routing scores are never rounded.
-    const double slack = site.stage == Stage::kExpertIds ? kCloseEnough : kScoreSlack * magnitude_;
+    // The vendor's sample code rounds each head's term of an index score, but no routing score.
+    const double slack = site.stage == Stage::kExpertIds ? kCloseEnough : kBf16Step * magnitude_;
     std::vector<int32_t> differing;
     std::ranges::set_symmetric_difference(ours, theirs, std::back_inserter(differing));
     for (const int32_t id : differing) {

@@ -15,6 +15,9 @@ enum class StageRule {
   kUnjudged,  // Margins, which depend on how the trace's maker rounds scores.
   kRounded,   // At least 99.9% of the values are equal.
   kClose,     // Never rounded: every value is within 1e-4.
+  // Likewise, but their input is the stream after attention, which is rounded and not in a trace.
+  // One of its values may be off by a step, so they are within 2^-7.
+  kNear,
   kExact,
   kChoice,  // An entry may differ only if its score lies at the cut.
 };

@@ -30,9 +30,7 @@ HWY_INLINE Pair LoadE2m1(const uint8_t* codes) {
   return {Splat(kE2m1[Nibble(codes, 0)]), Splat(kE2m1[Nibble(codes, 1)])};
 }
 
-HWY_INLINE Vec LoadBf16(const uint8_t* bytes) {
-  return hn::BitCast(kF, hn::Set(kU32, uint32_t{bytes[1]} << 24 | uint32_t{bytes[0]} << 16));
-}
+HWY_INLINE Vec LoadBf16(const uint8_t* bytes) { return Splat(DecodeBf16(bytes)); }
 
 HWY_INLINE Vec LoadF32(const uint8_t* bytes) {
   float value = 0;

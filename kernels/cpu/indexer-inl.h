@@ -40,13 +40,19 @@ struct QueryGroup {
   float weight;  // The head's.
 };
 
-// Keys with a lane each. Word w of group g of key j is at words[(g x kWords + w) x stride + j].
+// One group of a bundle of keys, with a lane for each key.
+struct KeyGroup {
+  std::array<std::array<uint32_t, kKeyBundle>, kWords> words;
+  std::array<float, kKeyBundle> scales;
+};
+
+// Unpacked keys, bundle after bundle.
 struct KeyTile {
-  uint32_t* words;
-  float* scales;  // At [g x stride + j].
+  KeyGroup* data;
   int64_t groups;
   int64_t capacity;
-  int64_t stride;
+
+  KeyGroup* BundleOf(uint64_t key) const { return data + key / kKeyBundle * groups; }
 };
 
 #if HWY_TARGET == HWY_SCALAR
@@ -60,12 +66,12 @@ HWY_INLINE void SplitCodes(const uint32_t* codes, uint32_t* low, uint32_t* high)
   }
 }
 
-HWY_INLINE Pair WholeDots(const QueryGroup& query, const uint32_t* words, int64_t stride) {
+HWY_INLINE Pair WholeDots(const QueryGroup& query, const KeyGroup& keys, uint64_t lane) {
   std::array<int32_t, 2> sums = {query.correction, query.correction};
   const auto* const q = reinterpret_cast<const int8_t*>(query.words.data());
   for (int64_t w = 0; w < kWords; ++w) {
-    const auto* const keys = reinterpret_cast<const uint8_t*>(words + w * stride);
-    for (int64_t i = 0; i < 8; ++i) sums[i / 4] += keys[i] * q[4 * w + i % 4];
+    const auto* const k = reinterpret_cast<const uint8_t*>(&keys.words[w][lane]);
+    for (int64_t i = 0; i < 8; ++i) sums[i / 4] += k[i] * q[4 * w + i % 4];
   }
   return {Splat(static_cast<float>(sums[0])), Splat(static_cast<float>(sums[1]))};
 }
@@ -110,11 +116,12 @@ HWY_INLINE hn::Vec<decltype(kI32)> AddPairs(Shorts sums) {
 
 // One group's exact dot products with a pair of vectors of keys. A 16-bit sum stays within
 // 16 x 24 x 12.
-HWY_INLINE Pair WholeDots(const QueryGroup& query, const uint32_t* words, int64_t stride) {
+HWY_INLINE Pair WholeDots(const QueryGroup& query, const KeyGroup& keys, uint64_t lane) {
   Shorts low = hn::Zero(kI16);
   Shorts high = hn::Zero(kI16);
 #pragma GCC unroll 8
-  for (int64_t w = 0; w < kWords; ++w, words += stride) {
+  for (int64_t w = 0; w < kWords; ++w) {
+    const uint32_t* const words = &keys.words[w][lane];
     const auto q = hn::BitCast(kI8, hn::Set(kI32, query.words[w]));
     low = hn::Add(low, MultiplyPairs(hn::BitCast(kU8, hn::LoadU(kU32, words)), q));
     high = hn::Add(high, MultiplyPairs(hn::BitCast(kU8, hn::LoadU(kU32, words + kLanes)), q));
@@ -151,59 +158,89 @@ template <typename RowOf>
 HWY_INLINE void UnpackKeys(const op::PackedIn keys, int64_t count, const RowOf& row_of,
                            const KeyTile tile) {
   const int64_t padded = RoundUp(count, kKeyBundle);
-  const int64_t stride = tile.stride;
   for (int64_t j = 0; j < padded; j += 4) {
-    std::array<const uint8_t*, 4> rows;
-    for (int64_t r = 0; r < 4; ++r) rows[r] = keys[row_of(std::min(j + r, count - 1))];
-    for (int64_t g = 0; g < tile.groups; ++g) {
-      Transpose4(rows, g * kGroup / 2, tile.words + g * kWords * stride + j, 2 * stride);
-      for (int64_t r = 0; r < 4; ++r) {
-        tile.scales[g * stride + j + r] = kE8m0[rows[r][tile.groups * kGroup / 2 + g]];
+    const auto key = [&](int64_t r) { return keys[row_of(std::min(j + r, count - 1))]; };
+    const std::array<const uint8_t*, 4> rows = {key(0), key(1), key(2), key(3)};
+    const uint64_t lane = static_cast<uint64_t>(j) % kKeyBundle;
+    KeyGroup* group = tile.BundleOf(j);
+    for (int64_t g = 0; g < tile.groups; ++g, ++group) {
+      Transpose4(rows, g * (kGroup / 2), reinterpret_cast<uint32_t*>(group) + lane, 2 * kKeyBundle);
+#pragma GCC unroll 4
+      for (size_t r = 0; r < 4; ++r) {
+        group->scales[lane + r] = kE8m0[rows[r][tile.groups * (kGroup / 2) + g]];
       }
     }
   }
-  for (int64_t w = 0; w < tile.groups * kWords; w += 2) {
-    uint32_t* const words = tile.words + w * stride;
-    for (int64_t j = 0; j < padded; j += kLanes)
-      SplitCodes(words + j, words + j, words + stride + j);
+  for (KeyGroup& group : std::span(tile.data, tile.BundleOf(padded))) {
+    for (int64_t w = 0; w < kWords; w += 2) {
+      for (int64_t j = 0; j < kKeyBundle; j += kLanes) {
+        SplitCodes(&group.words[w][j], &group.words[w][j], &group.words[w + 1][j]);
+      }
+    }
   }
 }
+
+// The scores, from these heads, of a pair of vectors of keys from `key` on.
+HWY_INLINE Pair ScorePair(std::span<const QueryGroup> heads, const KeyTile tile, uint64_t key) {
+  const Vec zero = hn::Zero(kF);
+  const uint64_t lane = key % kKeyBundle / kPair * kPair;
+  const std::span<const KeyGroup> groups(tile.BundleOf(key), tile.groups);
+  Pair score = {zero, zero};
+  for (auto query = heads.begin(); query != heads.end();) {
+    const Vec weight = Splat(query->weight);
+    Pair dot = {zero, zero};
+    for (const KeyGroup& keys : groups) {
+      const Pair whole = WholeDots(*query, keys, lane);
+      const Pair unit =
+          Scaled({Load(&keys.scales[lane]), Load(&keys.scales[lane + kLanes])}, query->unit);
+      dot = {Fma(whole.low, unit.low, dot.low), Fma(whole.high, unit.high, dot.high)};
+      ++query;
+    }
+    score = {Fma(weight, hn::Max(dot.low, zero), score.low),
+             Fma(weight, hn::Max(dot.high, zero), score.high)};
+  }
+  return score;
+}
+
+// Heads of negative weight only lower a score, and rounding keeps order. So the other heads alone
+// give a bound, which with few heads rules out most keys at half the cost.
+struct QueryHeads {
+  std::span<const QueryGroup> all;
+  std::span<const QueryGroup> raising;
+  int64_t credit = 0;  // Above 0 while trying the bound first has been paying.
+};
 
 // Scores the first `count` keys of the tile, and calls offer(j, score) at least for every score
 // above threshold().
 template <typename Threshold, typename Offer>
-HWY_INLINE void ScoreKeys(const QueryGroup* query, int64_t heads, const KeyTile tile, int64_t count,
+HWY_INLINE void ScoreKeys(QueryHeads& heads, const KeyTile tile, int64_t count,
                           const Threshold& threshold, const Offer& offer) {
-  const Vec zero = hn::Zero(kF);
   float least = threshold();
+  if (heads.raising.empty() && least >= 0) return;
+  const auto none_above = [&](const Pair& score) HWY_ATTR {
+    return hn::AllFalse(kF, hn::Gt(hn::Max(score.low, score.high), Splat(least)));
+  };
+  int64_t credit =
+      heads.raising.size() == heads.all.size() ? 0 : std::min<int64_t>(heads.credit + 1, 32);
   for (int64_t j = 0; j < count; j += kPair) {
-    Pair score = {zero, zero};
-    const QueryGroup* group = query;
-    for (int64_t head = 0; head < heads; ++head) {
-      const Vec weight = Splat(group->weight);
-      Pair dot = {zero, zero};
-      for (int64_t g = 0; g < tile.groups; ++g, ++group) {
-        const Pair whole =
-            WholeDots(*group, tile.words + g * kWords * tile.stride + j, tile.stride);
-        const float* const scales = tile.scales + g * tile.stride + j;
-        const Pair unit = Scaled({Load(scales), Load(scales + kLanes)}, group->unit);
-        dot = {Fma(whole.low, unit.low, dot.low), Fma(whole.high, unit.high, dot.high)};
-      }
-      score = {Fma(weight, hn::Max(dot.low, zero), score.low),
-               Fma(weight, hn::Max(dot.high, zero), score.high)};
+    if (credit > 0) {
+      const bool ruled_out = none_above(ScorePair(heads.raising, tile, j));
+      credit += ruled_out ? 1 : -2;
+      if (ruled_out) continue;
     }
-    if (HWY_LIKELY(hn::AllFalse(kF, hn::Gt(hn::Max(score.low, score.high), Splat(least)))))
-      continue;
+    const Pair score = ScorePair(heads.all, tile, j);
+    if (HWY_LIKELY(none_above(score))) continue;
     std::array<float, kPair> scores;
-    StorePair({hn::Add(score.low, zero), hn::Add(score.high, zero)}, scores.data());  // -0 to +0.
-    uint64_t above = 0;
-    for (int64_t i = 0; i < kPair; ++i) above |= uint64_t{scores[i] > least} << i;
+    StorePair(score, scores.data());
+    uint64_t above = LaneBits(hn::Gt(score.low, Splat(least))) |
+                     LaneBits(hn::Gt(score.high, Splat(least))) << kLanes;
     above &= (uint64_t{1} << std::min(kPair, count - j)) - 1;
     for (; above != 0; above &= above - 1) {
-      offer(j + std::countr_zero(above), scores[std::countr_zero(above)]);
+      offer(j + std::countr_zero(above), scores[std::countr_zero(above)] + 0);  // -0 becomes +0.
     }
     least = threshold();
   }
+  heads.credit = credit;
 }
 
 // Picks for a batch of queries. It holds one thread's scratch memory.
@@ -217,11 +254,9 @@ class Picker {
         block_capacity_(makes_candidates_ ? Best::Capacity(o.candidates.width) : 0) {
     tile_.groups = o.key_dim / kGroup;
     tile_.capacity = RoundUp(DivideUp(16384, o.key_dim), kKeyBundle);  // Half a first-level cache.
-    tile_.stride = tile_.capacity + 16;                                // Spread over cache sets.
-    tile_.words = scratch.Take<uint32_t>(tile_.groups * kWords * tile_.stride);
-    tile_.scales = scratch.Take<float>(tile_.groups * tile_.stride);
+    tile_.data = scratch.Take<KeyGroup>(tile_.capacity / kKeyBundle * tile_.groups);
     rows_ = scratch.Take<int32_t>(tile_.capacity);
-    groups_ = scratch.Take<QueryGroup>(batch * heads_ * tile_.groups);
+    groups_ = scratch.Take<QueryGroup>(batch * 2 * heads_ * tile_.groups);
     entries_ = scratch.Take<uint64_t>(batch * (pick_capacity_ + block_capacity_));
     queries_ = scratch.Take<Query>(batch);
   }
@@ -229,10 +264,14 @@ class Picker {
   void Pick(int64_t first, int64_t count) {
     for (int64_t i = 0; i < count; ++i) {
       uint64_t* const entries = entries_ + i * (pick_capacity_ + block_capacity_);
-      QueryGroup* const groups = groups_ + i * heads_ * tile_.groups;
-      PrepareQuery(o_, first + i, groups);
+      const std::span all(groups_ + i * 2 * heads_ * tile_.groups, heads_ * tile_.groups);
+      PrepareQuery(o_, first + i, all.data());
+      QueryGroup* const raising = all.data() + all.size();
+      const auto raises = [](const QueryGroup& group) { return !(group.weight <= 0); };
+      const QueryHeads heads = {all,
+                                {raising, std::copy_if(all.begin(), all.end(), raising, raises)}};
       std::construct_at(queries_ + i,
-                        Query{groups, o_.visible[first + i], Best(o_.picks.width, entries),
+                        Query{heads, o_.visible[first + i], Best(o_.picks.width, entries),
                               Best(o_.candidates.width, entries + pick_capacity_)});
     }
     if (o_.mode == op::Pick::Candidates::kUse) {
@@ -245,7 +284,7 @@ class Picker {
 
  private:
   struct Query {
-    const QueryGroup* groups;
+    QueryHeads heads;
     int64_t visible;
     Best rows;
     Best blocks;  // Only if candidates are made.
@@ -262,7 +301,7 @@ class Picker {
           tile_);
       for (Query& q : queries) {
         ScoreKeys(
-            q.groups, heads_, tile_, std::min(tile_.capacity, q.visible - first),
+            q.heads, tile_, std::min(tile_.capacity, q.visible - first),
             [&] { return std::min(q.rows.threshold(), blocks ? q.blocks.threshold() : kInfinity); },
             [&](int64_t j, float score) {
               const auto row = static_cast<int32_t>(first + j);
@@ -279,7 +318,7 @@ class Picker {
       UnpackKeys(
           o_.keys, count, [&](int64_t j) { return rows_[j]; }, tile_);
       ScoreKeys(
-          q.groups, heads_, tile_, count, [&] { return q.rows.threshold(); },
+          q.heads, tile_, count, [&] { return q.rows.threshold(); },
           [&](int64_t j, float score) { q.rows.Offer(score, rows_[j]); });
       count = 0;
     };
@@ -322,10 +361,11 @@ inline void Run(const op::Pick& o, ThreadPool& pool) {
   const int64_t keys = o.mode == op::Pick::Candidates::kUse ? o.candidates.width * o.block_size
                                                             : o.visible[queries - 1];
   const int64_t work = (keys + 256) * o.key_dim * o.head_weights.width / 2;
-  pool.ForRanges(queries, work, [&](int64_t begin, int64_t end, Scratch& scratch) HWY_ATTR {
-    const int64_t batch = DivideUp(end - begin, DivideUp(end - begin, kQueryBatch));
-    Picker picker(o, batch, scratch);
-    for (int64_t i = begin; i < end; i += batch) picker.Pick(i, std::min(batch, end - i));
+  // Each batch unpacks all keys, so there are no more of them than it takes to use every thread.
+  const int64_t threads = std::min(pool.threads(), pool.TasksFor(queries * work));
+  const int64_t batch = DivideUp(queries, RoundUp(DivideUp(queries, kQueryBatch), threads));
+  pool.ForEach(DivideUp(queries, batch), [&](int64_t i, Scratch& scratch) HWY_ATTR {
+    Picker(o, batch, scratch).Pick(i * batch, std::min(batch, queries - i * batch));
   });
 }
 

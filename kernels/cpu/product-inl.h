@@ -29,9 +29,10 @@ struct ProductTask {
 
   // Past the last output, repeats it: tiles then need no special edge.
   template <Format kFormat>
-  WeightRow<kFormat> Weights(int64_t output) const {
+  HWY_INLINE WeightRow<kFormat> Weights(int64_t output) const {
     const int64_t row = first_output + std::min(output, y.width - 1);
-    return {weight->RowValues(row), weight->RowScales(row)};
+    const Matrix known = {kFormat, weight->rows, weight->cols, weight->values, weight->scales};
+    return {known.RowValues(row), known.RowScales(row)};
   }
 };
 
@@ -44,8 +45,13 @@ inline constexpr int64_t kTaskRows = 32 * kTileRows;
 inline constexpr int64_t kMostUnsortedWidth = 512;
 
 template <Format kFormat>
-HWY_NOINLINE void MultiplyFewRows(const ProductTask& t) {
-  const int64_t groups = t.weight->cols / kGroup;
+HWY_NOINLINE void MultiplyFewRows(const ProductTask& task) {
+  // Copies, which the compiler can see that no store changes.
+  const Matrix weight = *task.weight;
+  const ProductTask t = {&weight, task.first_output, task.round, task.x, task.x_index, task.y};
+  const int64_t groups = weight.cols / kGroup;
+  const int64_t step_bytes = 4 * Matrix{kFormat, 1, kGroup}.row_bytes();
+  const int64_t ahead_bytes = std::max<int64_t>(groups * step_bytes, 2048);
   for (int64_t n = 0; n < t.y.width; n += 4) {
     const std::array<WeightRow<kFormat>, 4> w = {t.Weights<kFormat>(n), t.Weights<kFormat>(n + 1),
                                                  t.Weights<kFormat>(n + 2),
@@ -54,6 +60,9 @@ HWY_NOINLINE void MultiplyFewRows(const ProductTask& t) {
       const float* const x = t.Input(m);
       std::array<Partials, 4> sums = Partials::FourZeros();
       for (int64_t g = 0; g < groups; ++g) {
+        // Four streams that end after a row are too short for the CPU to foresee.
+        for (int64_t i = 0; i < step_bytes; i += 64)
+          __builtin_prefetch(w[0].values + ahead_bytes + g * step_bytes + i);
 #pragma GCC unroll 4
         for (size_t r = 0; r < 4; ++r) {
           const float scale = w[r].Scale(g);
@@ -217,6 +226,7 @@ inline void RunProducts(std::span<const ProductTask> products, ThreadPool& pool)
   if (row_blocks == 0) return;
   const int64_t wanted = pool.TasksFor(work);
   std::vector<ProductTask> tasks;
+  tasks.reserve(row_blocks + wanted);
   for (const ProductTask& p : products) {
     const int64_t rows = RoundUp(DivideUp(p.y.count, DivideUp(p.y.count, kTaskRows)), kTileRows);
     const int64_t outputs =
@@ -268,6 +278,7 @@ inline void Run(const op::Product& o, ThreadPool& pool) {
 
 inline void Run(const op::ExpertProduct& o, ThreadPool& pool) {
   std::vector<ProductTask> products;
+  products.reserve(std::min(o.bounds.count, o.y.count));
   for (int64_t e = 0; e + 1 < o.bounds.count; ++e) {
     const int64_t first = *o.bounds[e];
     const int64_t count = *o.bounds[e + 1] - first;

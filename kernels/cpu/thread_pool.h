@@ -23,11 +23,12 @@ class ThreadPool {
   ThreadPool& operator=(const ThreadPool&) = delete;
   ~ThreadPool();
 
+  int64_t threads() const { return std::ssize(scratch_); }
+
   // How many tasks are worth making of `work`, counted in multiply-adds.
   int64_t TasksFor(int64_t work) const {
     constexpr int64_t kLeastWork = 1 << 16;
-    const int64_t threads = std::ssize(scratch_);
-    return threads == 1 ? 1 : std::clamp<int64_t>(work / kLeastWork, 1, 4 * threads);
+    return threads() == 1 ? 1 : std::clamp<int64_t>(work / kLeastWork, 1, 4 * threads());
   }
 
   // Calls task(i, scratch) for each i below `count`, and returns when all have ended. If tasks

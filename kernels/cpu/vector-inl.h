@@ -48,6 +48,13 @@ HWY_INLINE Vec AtLeast(Vec x, Vec least) { return hn::IfThenElse(hn::Lt(x, least
 
 HWY_INLINE float Largest(Vec v) { return hn::GetLane(hn::MaxOfLanes(kF, v)); }
 
+// Bit i is lane i's.
+HWY_INLINE uint64_t LaneBits(hn::Mask<Floats> mask) {
+  std::array<uint8_t, 8> bytes{};
+  hn::StoreMaskBits(kF, mask, bytes.data());
+  return uint64_t{bytes[0]} | uint64_t{bytes[1]} << 8;
+}
+
 HWY_INLINE Vec RoundBf(Vec x) {
   const auto bits = hn::BitCast(kU32, x);
   const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(kU32, 1));

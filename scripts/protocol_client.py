@@ -1,0 +1,41 @@
+"""The harness's side of docs/protocol.md, for benchmarks and tests."""
+
+import json
+import subprocess
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+
+class RefusedError(Exception):
+    """The engine answered with an error."""
+
+
+class Client:
+    """One engine process. Use it in a `with` block."""
+
+    def __init__(self, command: Sequence[str], environment: Mapping[str, str] | None = None) -> None:
+        self.process = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment, text=True
+        )
+        self.requests = 0
+
+    def __enter__(self) -> "Client":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.process.communicate()
+
+    def open(self, model: Path) -> dict[str, Any]:
+        return self.ask("open", protocol=1, model=str(model.resolve()))
+
+    def ask(self, op: str, **fields: object) -> dict[str, Any]:
+        assert self.process.stdin and self.process.stdout
+        self.requests += 1
+        self.process.stdin.write(json.dumps({"id": self.requests, "op": op, **fields}) + "\n")
+        self.process.stdin.flush()
+        reply: dict[str, Any] = json.loads(self.process.stdout.readline())
+        assert reply["id"] == self.requests
+        if "error" in reply:
+            raise RefusedError(reply["error"])
+        return reply
