@@ -1,5 +1,6 @@
 #include "suites/check.h"
 
+#include <malloc.h>
 #include <unistd.h>
 
 #include "cli/command.h"
@@ -42,6 +43,9 @@ class ProgressLine {
 };
 
 CheckReport CheckEngine(const Model& model, CheckOptions options) {
+  // Each case copies far states a few times. Keeping freed memory spares most of the page faults.
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, 256 << 20);
   ProgressLine line;
   options.progress = std::bind_front(&ProgressLine::Show, &line);
   return RunCheck(

@@ -109,11 +109,13 @@ struct Blocks {
     Choice choice;
     std::vector<int32_t>& ids = choice.ids;
     Real bar = -kInfinity;
-    for (int32_t i = 0; i < std::ssize(scores); ++i) {
-      if (!(scores[i] > bar)) continue;
+    const auto next = [&](auto from) {
+      return std::find_if(from, scores.end(), [bar](Real s) { return s > bar; });
+    };
+    for (auto score = next(scores.begin()); score != scores.end(); score = next(score + 1)) {
       // `ids` holds the best k + 1 so far, best first.
-      ids.insert(
-          std::ranges::partition_point(ids, [&](int32_t j) { return scores[j] >= scores[i]; }), i);
+      ids.insert(std::ranges::partition_point(ids, [&](int32_t j) { return scores[j] >= *score; }),
+                 score - scores.begin());
       if (std::ssize(ids) > k + 1) ids.pop_back();
       if (std::ssize(ids) > k) bar = scores[ids[k]];
     }

@@ -62,8 +62,7 @@ std::vector<Case> BoundaryCases(const Scope& scope) {
 
   std::vector<Case> cases;
   for (const auto& [position, what] : landmarks) {
-    // Far out, each way of cutting costs a copy of the whole state.
-    const int64_t places = scope.context.planted && position > shared.start ? 3 : 5;
+    const int64_t places = scope.far() && position > shared.start ? 3 : 5;
     const int64_t first = std::max<int64_t>(position - places / 2, 1);
     const int64_t end = first + places + 1;
     const int64_t longest = shared.start == 0 ? kLongestFedPrefix : kMaxContext;

@@ -21,10 +21,10 @@ std::vector<Case> CausalCases(const Scope& scope) {
         stretch.start > 0 ? 1 : std::min(stretch.length - size, 2 * scope.config.window + 1);
     CaseWriter writer(scope, stretch, std::to_string(size),
                       fmt::format("block of {} at {}", size, WithCommas(stretch.start + prefix)));
-    // This cut parts a pair. Far out, where tokens are slow, it is the only one.
+    // This cut parts a pair.
     std::set<int64_t> cuts = {size / 2 +
                               (size > 2 && (stretch.start + prefix + size / 2) % 2 == 0 ? 1 : 0)};
-    if (stretch.start == 0) {
+    if (!scope.far()) {
       cuts.insert({1, size / 2, size - 1});
       writer.Begin(prefix).Block(size);
     }

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <future>
 #include <map>
 #include <numeric>
 #include <set>
@@ -19,9 +20,11 @@ namespace {
 
 constexpr int64_t kLongestFedByDefault = 8192;
 constexpr int64_t kShortestLine = 4;
-// Of the time allowed: what the shared lines are cut to, and what the reference may take in all.
+// Of the time allowed: what the reference is given for the shared lines, the most that it may take
+// for them, and what it is given for the other lines.
 constexpr double kSharedLinesShare = 0.45;
-constexpr double kReferenceShare = 0.6;
+constexpr double kSharedLinesLimit = 0.6;
+constexpr double kOtherLinesShare = 0.2;
 
 std::vector<Suite> ChosenSuites(const std::vector<std::string>& names) {
   std::vector<std::string_view> known;
@@ -115,6 +118,7 @@ class Check {
         }
       }
     }
+    LearnSharedLines();
     std::vector<CaseResult> results(cases_.size());
     for (const size_t i : Order()) {
       results[i] = RunOrSkip(cases_[i]);
@@ -135,6 +139,30 @@ class Check {
   double SecondsLeft() const { return allowed_seconds_ - seconds(); }
   double SubjectSeconds(const Case& c) const { return pace_.subject.Seconds(pace_.CaseWork(c)); }
 
+  // Side by side: no speed is being measured yet.
+  void LearnSharedLines() {
+    std::map<Line, int64_t> lengths;
+    for (const Case& c : cases_) {
+      if (IsShared(c)) lengths[c.line] = std::max(lengths[c.line], c.Length());
+    }
+    const double until = seconds() + kSharedLinesLimit * SecondsLeft();
+    std::vector<std::future<void>> jobs;
+    jobs.reserve(lengths.size());
+    for (const auto& job : lengths) {
+      jobs.push_back(std::async(std::launch::async, [&, shared = &lines_[job.first]] {
+        shared->judge.emplace(model_, job.first).Learn(job.second, [&] {
+          return seconds() < until;
+        });
+      }));
+    }
+    for (std::future<void>& job : jobs) {
+      while (job.wait_for(std::chrono::milliseconds(100)) != std::future_status::ready) {
+        GoOn("the reference works out the answers");
+      }
+      job.get();
+    }
+  }
+
   // If time may run out, the suites and contexts take turns, each with its cheapest case first.
   std::vector<size_t> Order() const {
     std::vector<size_t> order(cases_.size());
@@ -142,8 +170,7 @@ class Check {
     std::vector<double> costs;
     costs.reserve(cases_.size());
     for (const Case& c : cases_) costs.push_back(SubjectSeconds(c));
-    if (std::reduce(costs.begin(), costs.end()) < (1 - kReferenceShare) * SecondsLeft())
-      return order;
+    if (std::reduce(costs.begin(), costs.end()) < SecondsLeft() / 2) return order;
     std::ranges::stable_sort(order, {}, [&](size_t i) { return costs[i]; });
     std::map<std::pair<std::string, int64_t>, double> spent;
     for (const size_t i : order)
@@ -158,9 +185,9 @@ class Check {
     return SecondsLeft() > 0;
   }
 
-  bool IsShared(const Line& line, int64_t length) const {
+  bool IsShared(const Case& c) const {
     return std::ranges::any_of(scopes_, [&](const Scope& scope) {
-      return scope.Take(1).start == line.start && length <= scope.length;
+      return scope.Take(1).start == c.line.start && c.Length() <= scope.length;
     });
   }
 
@@ -170,10 +197,8 @@ class Check {
     const int64_t known = judge ? std::min(judge->known(), length) : 0;
     const double work = pace_.ReferenceWork(c.line.start + known, length - known);
     const double learning = pace_.reference.Seconds(work);
-    // The shared lines have their time set aside. Other lines may use what lies beyond it.
-    const bool shared = IsShared(c.line, length);
-    const bool affordable = shared || other_lines_seconds_ + learning <
-                                          (kReferenceShare - kSharedLinesShare) * allowed_seconds_;
+    const bool affordable =
+        known == length || other_lines_seconds_ + learning < kOtherLinesShare * allowed_seconds_;
 
     if (affordable && learning + SubjectSeconds(c) < SecondsLeft()) {
       const Stopwatch stopwatch;
@@ -184,7 +209,7 @@ class Check {
       });
       if (judge->known() < length) return Skipped(c, kOutOfTime);
       pace_.reference.Learn(work, stopwatch.seconds());
-      if (!shared) other_lines_seconds_ += stopwatch.seconds();
+      other_lines_seconds_ += stopwatch.seconds();
       return RunWith(*judge, c);
     }
     const double cold_run = pace_.subject.Seconds(pace_.FeedWork(c.line.start, length));

@@ -22,11 +22,11 @@ std::vector<Case> ColdCases(const Scope& scope) {
     knobs.*field = value;
     return knobs;
   };
-  // The other knobs get a shorter run, and far out, where tokens are slow, only a few.
-  const int64_t most = scope.context.planted ? 16 : 2560;
+  // The other knobs get a shorter run.
+  const int64_t most = scope.far() ? 16 : 1100;
 
-  add("all logits", scope.knobs, Logits::kAll, kMaxContext);
-  add("last logits", scope.knobs, Logits::kLast, scope.context.planted ? most : kMaxContext);
+  add("all logits", scope.knobs, Logits::kAll, scope.far() ? 130 : kMaxContext);
+  add("last logits", scope.knobs, Logits::kLast, scope.far() ? most : kMaxContext);
   add("no logits", scope.knobs, Logits::kNone, most);
   for (const int64_t chunk : {1, 7, 61, 500}) {
     if (chunk >= std::min(whole.length, most)) continue;
@@ -40,7 +40,7 @@ std::vector<Case> ColdCases(const Scope& scope) {
     add(fmt::format("threads: {}", threads), with(&Knobs::threads, threads), Logits::kAll, most);
   }
   for (const std::string& isa : AvailableIsas()) {
-    const int64_t most_scalar = scope.context.planted ? 2 : 512;
+    const int64_t most_scalar = scope.far() ? 2 : scope.context.planted ? 32 : 512;
     add("instruction set: " + isa, with(&Knobs::isa, isa), Logits::kAll,
         isa == "scalar" ? most_scalar : most);
   }

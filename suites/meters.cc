@@ -1,7 +1,5 @@
 #include "suites/meters.h"
 
-#include <malloc.h>
-
 #include <algorithm>
 #include <fstream>
 #include <string>
@@ -20,18 +18,23 @@ int64_t ProcessBytes(std::string_view field) {
 
 }  // namespace
 
-MemoryGauge::MemoryGauge() {
-  Resume();
-  base_bytes_ = ProcessBytes("VmRSS:");
+MemoryGauge::MemoryGauge() : base_bytes_(ProcessBytes("VmRSS:")) { RestartPeak(); }
+
+void MemoryGauge::Excluding(const std::function<void()>& work) {
+  PeakBytes();
+  base_bytes_ -= ProcessBytes("VmRSS:");
+  work();
+  base_bytes_ += ProcessBytes("VmRSS:");
+  RestartPeak();
 }
 
-void MemoryGauge::Pause() {
+int64_t MemoryGauge::PeakBytes() {
   peak_bytes_ =
       std::max(peak_bytes_, ProcessBytes(can_restart_peak_ ? "VmHWM:" : "VmRSS:") - base_bytes_);
+  return peak_bytes_;
 }
 
-void MemoryGauge::Resume() {
-  malloc_trim(0);
+void MemoryGauge::RestartPeak() {
   // Writing 5 there restarts the kernel's record of the peak.
   can_restart_peak_ =
       static_cast<bool>(std::ofstream("/proc/self/clear_refs") << "5" << std::flush);

@@ -4,6 +4,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <functional>
 
 namespace lockstep {
 
@@ -16,18 +17,19 @@ class Stopwatch {
   Clock::time_point start_ = Clock::now();
 };
 
-// How far this process's resident memory rises above what it was at first. The harness pauses it
-// while it holds copies of a state, so that what remains is the subject's.
+// How far this process's resident memory rises above what it was at first.
 class MemoryGauge {
  public:
   MemoryGauge();
 
-  void Pause();
-  void Resume();
-  // Up to the last Pause(). 0 where the system does not tell.
-  int64_t peak_bytes() const { return peak_bytes_; }
+  // Leaves out what `work` takes or frees: the harness's own copies of a state.
+  void Excluding(const std::function<void()>& work);
+  // 0 where the system does not tell.
+  int64_t PeakBytes();
 
  private:
+  void RestartPeak();
+
   bool can_restart_peak_ = false;
   int64_t base_bytes_ = 0;
   int64_t peak_bytes_ = 0;

@@ -10,17 +10,17 @@ namespace lockstep {
 namespace {
 
 // So that small blocks, and far positions, do not take all the time.
-constexpr int64_t kMostFeeds = 512;
-constexpr int64_t kMostTokensPlanted = 12;
-constexpr int64_t kMostMixedPlanted = 96;
+constexpr int64_t kMostFeeds = 256;
+constexpr int64_t kMostTokensFar = 12;
+constexpr int64_t kMostMixedFar = 96;
 
 // Feeds a prefix that ends at a position of this parity, and leaves room for a block.
 CaseWriter AfterPrefix(const Scope& scope, int64_t block, int64_t parity, const std::string& label,
                        const std::string& what) {
   const Stretch stretch = scope.Take(block + 2);
-  int64_t prefix = stretch.start > 0
-                       ? 1
-                       : std::clamp<int64_t>(stretch.length / 4, 1, stretch.length - block - 1);
+  int64_t prefix = stretch.start > 0 ? 1
+                                     : std::clamp<int64_t>(stretch.length * (parity + 1) / 3, 1,
+                                                           stretch.length - block - 1);
   if ((stretch.start + prefix) % 2 != parity) ++prefix;
   CaseWriter writer(scope, stretch, label,
                     fmt::format("{} from {}", what, WithCommas(stretch.start + prefix)));
@@ -32,22 +32,25 @@ CaseWriter AfterPrefix(const Scope& scope, int64_t block, int64_t parity, const 
 
 std::vector<Case> ReplayCases(const Scope& scope) {
   const int64_t window = scope.config.window;
-  const bool planted = scope.context.planted;
+
   std::set<int64_t> sizes(scope.blocks.begin(), scope.blocks.end());
   sizes.insert({2, std::max<int64_t>(window - 1, 1), window + 1});
 
   std::vector<Case> cases;
+  int64_t only_parity = 0;
   for (const int64_t size : sizes) {
+    only_parity = 1 - only_parity;
     for (const int64_t parity : {0, 1}) {
+      if (scope.far() && parity != only_parity) continue;
       AfterPrefix(scope, size, parity, std::to_string(size), fmt::format("blocks of {}", size))
-          .Blocks(size, planted ? std::max(size, kMostTokensPlanted) : size * kMostFeeds)
+          .Blocks(size, scope.far() ? std::max(size, kMostTokensFar) : size * kMostFeeds)
           .AddTo(cases);
     }
   }
   for (const int64_t parity : {0, 1}) {
     Random random(scope.seed + parity, "mixed blocks");
     CaseWriter writer = AfterPrefix(scope, 2, parity, "mixed", "mixed blocks and logits");
-    for (int64_t left = std::min(writer.left(), planted ? kMostMixedPlanted : kMaxContext);
+    for (int64_t left = std::min(writer.left(), scope.far() ? kMostMixedFar : kMaxContext);
          left > 0;) {
       const int64_t longest = std::array<int64_t, 3>{3, 17, 2 * window + 2}[random.Below(3)];
       const int64_t size = std::min(random.Between(1, longest), left);

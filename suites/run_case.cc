@@ -38,8 +38,7 @@ class CaseRun {
       }
       if (result_.status == Status::kFail) result_.detail = doing_ + ": " + result_.detail;
     }
-    gauge_.Pause();
-    result_.peak_bytes = gauge_.peak_bytes();
+    result_.peak_bytes = gauge_.PeakBytes();
     return result_;
   }
 
@@ -79,15 +78,8 @@ class CaseRun {
   }
 
   void Begin(const Step& step) {
-    const Line& line = case_.line;
-    int64_t reached = 0;
-    if (line.start == 0) {
-      subject_->Reset();
-    } else {
-      gauge_.Pause();
-      reached = Plant(step);
-      gauge_.Resume();
-    }
+    if (case_.line.start == 0) subject_->Reset();
+    const int64_t reached = case_.line.start == 0 ? 0 : Plant(step);
     if (reached < step.count && result_.status == Status::kPass) {
       subject_->Feed(std::span(tokens_).first(step.count), Logits::kNone);
     }
@@ -96,14 +88,18 @@ class CaseRun {
   // Returns the offset of the state that it planted.
   int64_t Plant(const Step& step) {
     const Line& line = case_.line;
-    std::optional<State> state = step.kind == Step::Kind::kBeginOther
-                                     ? PlantedState(config_, line.start, line.seed + 1)
-                                     : judge_.StateAt(step.count);
-    if (!state) state = judge_.StateAt(0);
+    std::optional<State> state;
+    gauge_.Excluding([&] {
+      const bool other = step.kind == Step::Kind::kBeginOther;
+      state = other ? PlantedState(config_, line.start, line.seed + 1) : judge_.StateAt(step.count);
+      if (!state) state = judge_.StateAt(0);
+    });
     if (!subject_->WriteState(state.value())) {
       result_ = Skipped(case_, "the subject cannot start from a planted state");
     }
-    return state->position - line.start;
+    const int64_t offset = state->position - line.start;
+    gauge_.Excluding([&] { state.reset(); });
+    return offset;
   }
 
   // The first `kept` tokens are the line's, and each later one differs from the line's.
@@ -150,14 +146,13 @@ class CaseRun {
 
   void CompareState() {
     if (!walker_.on_line() || result_.status != Status::kPass) return;
-    gauge_.Pause();
-    if (const std::optional<State> expected = judge_.StateAt(walker_.offset())) {
-      if (const std::optional<State> got = subject_->ReadState()) {
-        Fail(StateMismatch(config_, *got, *expected));
-        ++result_.states;
-      }
-    }
-    gauge_.Resume();
+    gauge_.Excluding([&] {
+      const std::optional<State> expected = judge_.StateAt(walker_.offset());
+      const std::optional<State> got = expected ? subject_->ReadState() : std::nullopt;
+      if (!got) return;
+      Fail(StateMismatch(config_, *got, *expected));
+      ++result_.states;
+    });
   }
 
   Path SnapshotPath() {

@@ -30,6 +30,9 @@ struct Scope {
   int64_t shorter_context;  // The next shorter one that is being checked, or 0.
   int64_t length;           // How many tokens the reference has time for here.
 
+  // Far out a token takes milliseconds and a state is tens of megabytes, so suites do less there.
+  bool far() const { return context.planted && context.tokens > 1 << 17; }
+
   // The length that needs no cutting: all of a fed context, or the longest block after two tokens.
   int64_t FullLength() const;
 

@@ -12,11 +12,10 @@ std::vector<Case> SnapshotCases(const Scope& scope) {
   for (const int64_t size : scope.blocks) {
     const Stretch stretch = scope.Take(size + 2);
     for (const int64_t parity : {0, 1}) {
-      // Far out, where tokens and copies are slow, an even length has only the smallest block.
-      if (stretch.start > 0 && parity == 0 && size != scope.blocks.front()) continue;
+      if (scope.far() && parity == 0 && size != scope.blocks.front()) continue;
       int64_t saved = stretch.start > 0 ? 1 : std::max<int64_t>((stretch.length - size) / 3, 1);
       if ((stretch.start + saved) % 2 != parity) ++saved;
-      const int64_t total = std::max<int64_t>(size, stretch.start > 0 ? 4 : 64);
+      const int64_t total = std::max<int64_t>(size, scope.far() ? 4 : 64);
       CaseWriter writer(
           scope, stretch, std::to_string(size),
           fmt::format("saved at {}, then blocks of {}", WithCommas(stretch.start + saved), size));

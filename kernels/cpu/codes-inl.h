@@ -6,6 +6,9 @@
 #define LOCKSTEP_KERNELS_CPU_CODES_INL_H_
 #endif
 
+#include <algorithm>
+#include <cstring>
+
 #include "kernels/cpu/vector-inl.h"
 #include "model/matrix.h"
 
@@ -61,14 +64,30 @@ HWY_INLINE Pair LoadE4m3(const uint8_t* codes) {
   return FromHalves(hn::AndNot(hn::Set(kI16, 0x4000), hn::ShiftLeft<7>(wide)));
 }
 
+// Puts kLanes bytes at the start of every 128 bits of a vector.
+HWY_INLINE hn::Vec<decltype(kU8)> RepeatBytes(const uint8_t* bytes) {
+  if constexpr (kLanes == 16) return hn::LoadDup128(kU8, bytes);
+  uint64_t word = 0;
+  std::memcpy(&word, bytes, std::min<size_t>(kLanes, sizeof(word)));
+  return hn::BitCast(kU8, hn::Set(hn::Repartition<uint64_t, Floats>(), word));
+}
+
 HWY_INLINE Pair LoadE2m1(const uint8_t* codes) {
   // The high byte of each value as a float16. The low byte is 0, which entry 0 supplies.
   alignas(16) static constexpr std::array<uint8_t, 16> kHighBytes = {
       0x00, 0x38, 0x3C, 0x3E, 0x40, 0x42, 0x44, 0x46,
       0x80, 0xB8, 0xBC, 0xBE, 0xC0, 0xC2, 0xC4, 0xC6};
-  const auto wide = hn::PromoteTo(kU32, hn::LoadU(hn::Rebind<uint8_t, Floats>(), codes));
-  const auto spread =
-      hn::And(hn::Or(hn::ShiftLeft<8>(wide), hn::ShiftLeft<20>(wide)), hn::Set(kU32, 0x0F000F00));
+  // Each byte goes to two 16-bit lanes, where a product moves one of its halves to bits 8 to 11.
+  alignas(64) static constexpr std::array<uint32_t, 16> kTwice = [] {
+    std::array<uint32_t, 16> indices{};
+    for (uint32_t i = 0; i < 16; ++i) indices[i] = 0x80008000 | i << 16 | i;
+    return indices;
+  }();
+  const auto twice =
+      hn::TableLookupBytesOr0(RepeatBytes(codes), hn::BitCast(kU8, hn::Load(kU32, kTwice.data())));
+  const auto moved =
+      hn::Mul(hn::BitCast(kI16, twice), hn::BitCast(kI16, hn::Set(kU32, 0x00100100)));
+  const auto spread = hn::And(moved, hn::Set(kI16, 0x0F00));
   const auto table = hn::LoadDup128(kU8, kHighBytes.data());
   return FromHalves(hn::BitCast(kI16, hn::TableLookupBytes(table, hn::BitCast(kU8, spread))));
 }
@@ -98,16 +117,16 @@ struct WeightRow {
   const uint8_t* values;
   const uint8_t* scales;
 
-  // What Values() takes for the columns of one group.
+  // What the Codes() of one group are to be multiplied by.
   HWY_INLINE float Scale(int64_t group) const {
     if constexpr (kFormat == Format::kFp8) return kE8m0[scales[group]] * kE4m3Unit;
     if constexpr (kFormat == Format::kFp4) return kE8m0[scales[group]];
     return 1;
   }
 
-  HWY_INLINE Pair Values(uint64_t col, float scale) const {
-    if constexpr (kFormat == Format::kFp8) return Scaled(LoadE4m3(values + col), scale);
-    if constexpr (kFormat == Format::kFp4) return Scaled(LoadE2m1(values + col / 2), scale);
+  HWY_INLINE Pair Codes(uint64_t col) const {
+    if constexpr (kFormat == Format::kFp8) return LoadE4m3(values + col);
+    if constexpr (kFormat == Format::kFp4) return LoadE2m1(values + col / 2);
     if constexpr (kFormat == Format::kBf16) {
       return {LoadBf16(values + 2 * col), LoadBf16(values + 2 * (col + kLanes))};
     }
@@ -118,7 +137,7 @@ struct WeightRow {
     for (int64_t g = 0; g < groups; ++g) {
       const float scale = Scale(g);
       for (int64_t i = 0; i < kGroup; i += kPair) {
-        StorePair(Values(g * kGroup + i, scale), to + g * kGroup + i);
+        StorePair(Scaled(Codes(g * kGroup + i), scale), to + g * kGroup + i);
       }
     }
   }

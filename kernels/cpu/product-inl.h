@@ -44,43 +44,81 @@ inline constexpr int64_t kTaskRows = 32 * kTileRows;
 // Up to this width a tile's input rows fit the first cache, and can be read with a stride.
 inline constexpr int64_t kMostUnsortedWidth = 512;
 
+// Four outputs of one row. Without kScaled, x carries the weights' scales.
+template <Format kFormat, bool kScaled>
+HWY_INLINE void MultiplyFour(const std::array<WeightRow<kFormat>, 4>& w, const float* x,
+                             int64_t groups, float* totals) {
+  const int64_t step_bytes = 4 * Matrix{kFormat, 1, kGroup}.row_bytes();
+  const int64_t ahead_bytes = std::max<int64_t>(groups * step_bytes, 2048);
+  std::array<Partials, 4> sums = Partials::FourZeros();
+  for (int64_t g = 0; g < groups; ++g) {
+    // Four streams that end after a row are too short for the CPU to foresee.
+    for (int64_t i = 0; i < step_bytes; i += 64) {
+      __builtin_prefetch(w[0].values + ahead_bytes + g * step_bytes + i);
+    }
+#pragma GCC unroll 4
+    for (size_t r = 0; r < 4; ++r) {
+      const float scale = kScaled ? w[r].Scale(g) : 1;
+#pragma GCC unroll 16
+      for (int64_t i = 0; i < kGroup; i += kPair) {
+        const Pair codes = w[r].Codes(g * kGroup + i);
+        const Pair pair = kScaled ? Scaled(codes, scale) : codes;
+        Vec& low = sums[r].part[i / kLanes % kParts];
+        low = Fma(pair.low, Load(x + g * kGroup + i), low);
+        Vec& high = sums[r].part[(i / kLanes + 1) % kParts];
+        high = Fma(pair.high, Load(x + g * kGroup + i + kLanes), high);
+      }
+    }
+  }
+  StoreTotals(sums, totals);
+}
+
+// The 32 rows of an fp8 tile share their scales, so x can be scaled once in their place. The
+// products are the same unless that underflows or overflows, and then this returns false.
+HWY_INLINE bool MoveScales(const WeightRow<Format::kFp8>& w, const float* x, int64_t groups,
+                           float* scaled) {
+  auto exact = hn::FirstN(kF, kLanes);
+  for (int64_t g = 0; g < groups; ++g) {
+    const Vec scale = Splat(w.Scale(g));
+    const Vec inverse = Splat(1 / w.Scale(g));
+    for (int64_t k = g * kGroup; k < (g + 1) * kGroup; k += kLanes) {
+      const Vec product = hn::Mul(Load(x + k), scale);
+      exact = hn::And(exact, hn::Eq(hn::Mul(product, inverse), Load(x + k)));
+      Store(product, scaled + k);
+    }
+  }
+  return hn::AllTrue(kF, exact);
+}
+
 template <Format kFormat>
-HWY_NOINLINE void MultiplyFewRows(const ProductTask& task) {
+HWY_NOINLINE void MultiplyFewRows(const ProductTask& task, float* scaled) {
+  constexpr bool kQuantised = kFormat == Format::kFp8 || kFormat == Format::kFp4;
   // Copies, which the compiler can see that no store changes.
   const Matrix weight = *task.weight;
   const ProductTask t = {&weight, task.first_output, task.round, task.x, task.x_index, task.y};
   const int64_t groups = weight.cols / kGroup;
-  const int64_t step_bytes = 4 * Matrix{kFormat, 1, kGroup}.row_bytes();
-  const int64_t ahead_bytes = std::max<int64_t>(groups * step_bytes, 2048);
-  for (int64_t n = 0; n < t.y.width; n += 4) {
-    const std::array<WeightRow<kFormat>, 4> w = {t.Weights<kFormat>(n), t.Weights<kFormat>(n + 1),
-                                                 t.Weights<kFormat>(n + 2),
-                                                 t.Weights<kFormat>(n + 3)};
+  for (int64_t first = 0, count = 0; first < t.y.width; first += count) {
+    count = std::min(kGroup - (t.first_output + first) % kGroup, t.y.width - first);
+
     for (int64_t m = 0; m < t.y.count; ++m) {
       const float* const x = t.Input(m);
-      std::array<Partials, 4> sums = Partials::FourZeros();
-      for (int64_t g = 0; g < groups; ++g) {
-        // Four streams that end after a row are too short for the CPU to foresee.
-        for (int64_t i = 0; i < step_bytes; i += 64)
-          __builtin_prefetch(w[0].values + ahead_bytes + g * step_bytes + i);
-#pragma GCC unroll 4
-        for (size_t r = 0; r < 4; ++r) {
-          const float scale = w[r].Scale(g);
-#pragma GCC unroll 16
-          for (int64_t i = 0; i < kGroup; i += kPair) {
-            const Pair pair = w[r].Values(g * kGroup + i, scale);
-            Vec& low = sums[r].part[i / kLanes % kParts];
-            low = Fma(pair.low, Load(x + g * kGroup + i), low);
-            Vec& high = sums[r].part[(i / kLanes + 1) % kParts];
-            high = Fma(pair.high, Load(x + g * kGroup + i + kLanes), high);
-          }
+      bool moved = false;
+      if constexpr (kFormat == Format::kFp8)
+        moved = MoveScales(t.Weights<kFormat>(first), x, groups, scaled);
+      std::array<float, kGroup> totals{};
+      for (int64_t n = first; n < first + count; n += 4) {
+        const std::array<WeightRow<kFormat>, 4> w = {
+            t.Weights<kFormat>(n), t.Weights<kFormat>(n + 1), t.Weights<kFormat>(n + 2),
+            t.Weights<kFormat>(n + 3)};
+        if (moved) {
+          MultiplyFour<kFormat, false>(w, scaled, groups, &totals[n - first]);
+        } else {
+          MultiplyFour<kFormat, kQuantised>(w, x, groups, &totals[n - first]);
         }
       }
-      std::array<float, 4> totals;
-      StoreTotals(sums, totals.data());
-      for (int64_t r = 0; r < std::min<int64_t>(4, t.y.width - n); ++r) {
-        t.y[m][n + r] = t.round ? Bf(totals[r]) : totals[r];
-      }
+      for (int64_t i = 0; t.round && i < kGroup; i += kLanes)
+        Store(RoundBf(Load(&totals[i])), &totals[i]);
+      std::copy_n(totals.begin(), count, t.y[m] + first);
     }
   }
 }
@@ -190,7 +228,9 @@ HWY_NOINLINE void MultiplyPanel(const ProductTask& t, const float* const* inputs
 template <Format kFormat>
 void Multiply(const ProductTask& t, Scratch& scratch) {
   const int64_t cols = t.weight->cols;
-  if (t.y.count <= kMostFewRows && cols % kGroup == 0) return MultiplyFewRows<kFormat>(t);
+  if (t.y.count <= kMostFewRows && cols % kGroup == 0) {
+    return MultiplyFewRows<kFormat>(t, scratch.Take<float>(cols));
+  }
 
   const int64_t steps = DivideUp(cols, kStrides);
   const int64_t padded = steps * kStrides;
