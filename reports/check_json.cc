@@ -24,6 +24,7 @@ Json CaseJson(const CaseResult& c) {
   json["logit_rows_compared"] = c.logit_rows;
   json["states_compared"] = c.states;
   json["peak_bytes"] = c.peak_bytes;
+  json["seconds"] = c.seconds;
   // No speed figure without a verdict.
   if (c.status == Status::kPass && c.timed_seconds > 0) {
     json["tok_s"] = static_cast<double>(c.timed_tokens) / c.timed_seconds;

@@ -23,8 +23,7 @@ struct Line {
 struct Step {
   enum class Kind {
     // Go to the line's start, in the same buffers, and then `count` tokens on. On a planted line
-    // the
-    // judge's state after them is planted, if it has one; otherwise they are fed.
+    // the judge's state after them is planted, if it has one; otherwise they are fed.
     kBegin,
     kBeginOther,  // Go to that position with another planted state, or reset.
     kFeed,        // The line's next `count` tokens.

@@ -25,6 +25,8 @@ constexpr int64_t kShortestLine = 4;
 constexpr double kSharedLinesShare = 0.45;
 constexpr double kSharedLinesLimit = 0.6;
 constexpr double kOtherLinesShare = 0.2;
+// A line this cheap is worked out together with the shared ones.
+constexpr double kCheapLineShare = 0.002;
 
 std::vector<Suite> ChosenSuites(const std::vector<std::string>& names) {
   std::vector<std::string_view> known;
@@ -143,7 +145,7 @@ class Check {
   void LearnSharedLines() {
     std::map<Line, int64_t> lengths;
     for (const Case& c : cases_) {
-      if (IsShared(c)) lengths[c.line] = std::max(lengths[c.line], c.Length());
+      if (IsShared(c) || IsCheap(c)) lengths[c.line] = std::max(lengths[c.line], c.Length());
     }
     const double until = seconds() + kSharedLinesLimit * SecondsLeft();
     std::vector<std::future<void>> jobs;
@@ -191,6 +193,11 @@ class Check {
     });
   }
 
+  bool IsCheap(const Case& c) const {
+    return pace_.reference.Seconds(pace_.ReferenceWork(c.line.start, c.Length())) <
+           kCheapLineShare * allowed_seconds_;
+  }
+
   CaseResult RunOrSkip(const Case& c) {
     std::optional<ReferenceJudge>& judge = lines_[c.line].judge;
     const int64_t length = c.Length();
@@ -233,7 +240,8 @@ class Check {
     const Stopwatch stopwatch;
     CaseResult result =
         RunCase(model_.config(), c, make_subject_, judge, [&] { return GoOn(doing); });
-    if (result.status == Status::kPass) pace_.subject.Learn(pace_.CaseWork(c), stopwatch.seconds());
+    result.seconds = stopwatch.seconds();
+    if (result.status == Status::kPass) pace_.subject.Learn(pace_.CaseWork(c), result.seconds);
     return result;
   }
 

@@ -34,6 +34,24 @@ class Subject {
   virtual bool Watch(Tap* /*tap*/) { return false; }
 };
 
+// Passes everything on. A wrapper overrides what it cares about.
+class SubjectWrapper : public Subject {
+ public:
+  explicit SubjectWrapper(std::unique_ptr<Subject> inner) : inner_(std::move(inner)) {}
+
+  int64_t position() const override { return inner_->position(); }
+  void Reset() override { inner_->Reset(); }
+  std::vector<float> Feed(std::span<const int32_t> tokens, Logits logits) override { return inner_->Feed(tokens, logits); }
+  int64_t Save(const Path& path) override { return inner_->Save(path); }
+  void Restore(const Path& path) override { inner_->Restore(path); }
+  std::optional<State> ReadState() override { return inner_->ReadState(); }
+  bool WriteState(const State& state) override { return inner_->WriteState(state); }
+  bool Watch(Tap* tap) override { return inner_->Watch(tap); }
+
+ private:
+  std::unique_ptr<Subject> inner_;
+};
+
 // A change of knobs makes a new subject, as it would start a new process.
 using SubjectMaker = std::function<std::unique_ptr<Subject>(const Knobs&)>;
 

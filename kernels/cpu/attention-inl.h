@@ -45,25 +45,40 @@ struct Sight {
   float* totals;       // For each head.
 };
 
-HWY_INLINE void DotRows(const Sight s) {
-  for (int64_t t = 0; t < s.row_count; t += 4) {
-    const std::array<const float*, 4> rows = {s.rows[t], s.rows[t + 1], s.rows[t + 2],
-                                              s.rows[t + 3]};
-    for (int64_t head = 0; head < s.heads.count; ++head) {
-      const float* const q = s.heads[head];
-      std::array<Partials, 4> sums = Partials::FourZeros();
-      for (int64_t k = 0; k < s.heads.width; k += kStrides) {
-#pragma GCC unroll 16
-        for (int64_t i = 0; i < kParts; ++i) {
-          const Vec query = Load(q + k + i * kLanes);
+// Four dot products: kHeads heads from `head` on, with 4 / kHeads rows from `row` on.
+template <size_t kHeads>
+HWY_INLINE void DotFour(const Sight& s, int64_t head, int64_t row) {
+  constexpr size_t kRows = 4 / kHeads;
+  std::array<Partials, 4> sums = Partials::FourZeros();
+  const float* const q = s.heads[head];
+  for (int64_t k = 0; k < s.heads.width; k += kGroup) {
+#pragma GCC unroll 32
+    for (int64_t i = 0; i < kGroup; i += kLanes) {
 #pragma GCC unroll 4
-          for (size_t r = 0; r < 4; ++r) {
-            sums[r].part[i] = Fma(query, Load(rows[r] + k + i * kLanes), sums[r].part[i]);
-          }
-        }
+      for (size_t n = 0; n < 4; ++n) {
+        Vec& sum = sums[n].part[i / kLanes % kParts];
+        sum = Fma(Load(q + n / kRows * s.heads.width + k + i),
+                  Load(s.rows[row + n % kRows] + k + i), sum);
       }
-      StoreTotals(sums, s.shares[head] + t);
     }
+  }
+  std::array<float, 4> dots;
+  StoreTotals(sums, dots.data());
+#pragma GCC unroll 2
+  for (int64_t n = 0; n < int64_t{kHeads}; ++n) {
+    hwy::CopyBytes<4 * kRows>(&dots[n * kRows], s.shares[head + n] + row);
+  }
+}
+
+inline HWY_NOINLINE void DotRows(const Sight& sight) {
+  const Sight s = sight;  // A copy, which the compiler can see that no store changes.
+  for (int64_t row = 0; row < s.row_count; row += 4) {
+    int64_t head = 0;
+    for (; head + 2 <= s.heads.count; head += 2) {
+      DotFour<2>(s, head, row);
+      DotFour<2>(s, head, row + 2);
+    }
+    if (head < s.heads.count) DotFour<1>(s, head, row);
   }
 }
 

@@ -27,11 +27,14 @@ inline void Run(const op::Embed& o, ThreadPool& pool) {
 // Divides each of `size` lines of a matrix by its sum plus `delta`. Line i starts at i x `apart`,
 // and its values lie `step` from each other.
 HWY_INLINE void DivideLines(Vec* a, int64_t size, int64_t apart, int64_t step, Vec delta) {
+#pragma GCC unroll 4
   for (int64_t i = 0; i < size; ++i) {
     Vec* const line = a + i * apart;
     Vec sum = line[0];
+#pragma GCC unroll 4
     for (int64_t j = 1; j < size; ++j) sum = hn::Add(sum, line[j * step]);
     sum = hn::Add(sum, delta);
+#pragma GCC unroll 4
     for (int64_t j = 0; j < size; ++j) line[j * step] = hn::Div(line[j * step], sum);
   }
 }
@@ -55,10 +58,14 @@ HWY_INLINE void MixLanes(const op::Mix& o, Vec inverse_rms, Vec* z) {
   }
   DivideLines(a, size, size, 1, hn::Zero(kF));
   for (int64_t i = 0; i < size * size; ++i) a[i] = hn::Add(a[i], delta);
-  for (int64_t round = 0; round < o.sinkhorn_iters; ++round) {
-    if (round > 0) DivideLines(a, size, size, 1, delta);
-    DivideLines(a, size, 1, size, delta);
-  }
+  const auto sinkhorn = [&](auto known_size) HWY_ATTR {
+    for (int64_t round = 0; round < o.sinkhorn_iters; ++round) {
+      if (round > 0) DivideLines(a, known_size, known_size, 1, delta);
+      DivideLines(a, known_size, 1, known_size, delta);
+    }
+  };
+  // The released size is worth unrolled loops.
+  size == 4 ? sinkhorn(std::integral_constant<int64_t, 4>()) : sinkhorn(size);
 }
 
 inline void Run(const op::Mix& o, ThreadPool& pool) {

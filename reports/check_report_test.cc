@@ -1,0 +1,65 @@
+#include "reports/check_report.h"
+
+#include "model/test_models.h"
+#include "reports/units.h"
+
+namespace lockstep {
+namespace {
+
+CaseResult ResultOf(const std::string& suite, Status status, int64_t start = 0) {
+  CaseResult result;
+  result.label = {suite, "a case", "128", 4096};
+  result.status = status;
+  result.start = start;
+  result.end = 4096;
+  result.timed_tokens = 12345;
+  result.timed_seconds = 1;
+  return result;
+}
+
+CheckReport ReportOf(std::vector<CaseResult> cases) {
+  CheckReport report;
+  report.cases = std::move(cases);
+  return report;
+}
+
+TEST(CheckReport, ASkippedSuiteIsNeverAPass) {
+  const CaseResult pass = ResultOf("cold", Status::kPass);
+  EXPECT_EQ(ReportOf({pass}).verdict(), Verdict::kPass);
+  EXPECT_EQ(ReportOf({}).verdict(), Verdict::kUndecided);
+  EXPECT_EQ(ReportOf({pass, ResultOf("rope", Status::kSkip)}).verdict(), Verdict::kUndecided);
+  EXPECT_EQ(ReportOf({pass, ResultOf("cold", Status::kFail)}).verdict(), Verdict::kFail);
+  EXPECT_THAT(RenderText(ReportOf({pass, ResultOf("cold", Status::kSkip)})), HasSubstr("| part"));
+}
+
+TEST(CheckReport, ShowsNoSpeedWithoutAPass) {
+  const CaseResult pass = ResultOf("cold", Status::kPass);
+  const CaseResult fail = ResultOf("cold", Status::kFail);
+  EXPECT_THAT(RenderText(ReportOf({pass})), HasSubstr("12,345"));
+  EXPECT_THAT(RenderJson(ReportOf({pass})), HasSubstr("tok_s"));
+  EXPECT_THAT(RenderText(ReportOf({pass, fail})), Not(HasSubstr("12,345")));
+  EXPECT_THAT(RenderJson(ReportOf({fail})), Not(HasSubstr("tok_s")));
+}
+
+TEST(CheckReport, KeepsPlantedApartFromFed) {
+  const CheckReport report =
+      ReportOf({ResultOf("rope", Status::kPass), ResultOf("rope", Status::kPass, 4000)});
+  EXPECT_THAT(RenderText(report), AllOf(HasSubstr("| 4k fed"), HasSubstr("| 4k planted")));
+  const Json json = Json::parse(RenderJson(report));
+  EXPECT_EQ(json["cases"][0]["state"], "fed");
+  EXPECT_EQ(json["cases"][1]["state"], "planted");
+}
+
+TEST(Units, ReadAndWriteCounts) {
+  EXPECT_EQ(ParseCount("32k", ""), 32768);
+  EXPECT_EQ(ParseCount("1M", ""), 1048576);
+  EXPECT_EQ(ShortCount(131072), "128k");
+  EXPECT_EQ(WithCommas(-123456), "-123,456");
+  EXPECT_EQ(ByteSize(1310720), "1.25 MiB");
+  for (const std::string text : {"", "0", "-1", "1.5k", "4kb", "99999999999999999999"}) {
+    EXPECT_REFUSED(ParseCount(text, "--flag"), "--flag: '" + text + "'");
+  }
+}
+
+}  // namespace
+}  // namespace lockstep
