@@ -26,9 +26,7 @@ TEST(Plan, OnlyTheLastRowsOfALongBlockEnterTheRing) {
 }
 
 TEST(Plan, TheReleasedTopologySparesTwentyLayersOnAllButTheLast2414Tokens) {
-  const ScratchFolder scratch;
-  const Config config = ReadConfig(ModelFolder("tall", scratch.path()) / "config.json");
-  const BlockPlan plan = PlanBlock(config, {0, 5000, 5000, 4999});
+  const BlockPlan plan = PlanBlock(ConfigOfShape(ReleasedShape()), {0, 5000, 5000, 4999});
   EXPECT_EQ(plan.layers[39].first_query, 4999);
   EXPECT_EQ(plan.layers[38].first_query, 5000 - 128);
   EXPECT_EQ(plan.layers[20].first_query, 5000 - 2414);

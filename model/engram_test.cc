@@ -20,6 +20,15 @@ TEST(Engram, ConstantsAreTheVendors) {
   }
 }
 
+TEST(Engram, ReleasedConstants) {
+  const std::vector<EngramLayer> layers = EngramLayers(ConfigOfShape(ReleasedShape()));
+  EXPECT_EQ(layers[0].multipliers[0], 76632096046245);
+  EXPECT_EQ(layers[1].multipliers[0], 67716810739261);
+  EXPECT_EQ(layers[0].primes[0], 16000057);
+  EXPECT_EQ(layers[0].table_rows(), 384006168);
+  EXPECT_EQ(layers[1].table_rows(), 384016682);
+}
+
 TEST(Engram, TokensBeforeTheStartCountAsPadding) {
   const Engram& engram = CheckpointOfShape("toy")->engram();
   EXPECT_EQ(engram.TableRows(0, std::array{77}), engram.TableRows(0, std::array{9, 2, 2, 2, 77}));
@@ -38,7 +47,7 @@ TEST(TokenClasses, KeysDropCaseAccentsAndSpacing) {
   EXPECT_EQ(KeyOfText("\n\n"), " ");
   EXPECT_EQ(KeyOfText("ﬁ①"), "fi1");
   EXPECT_EQ(KeyOfText("ΟΔΟΣ"), "οδοσ");
-  EXPECT_EQ(KeyOfText("\u0301"), "\u0301");                // Nothing remains.
+  EXPECT_EQ(KeyOfText("\u0301"), "\u0301");                 // Nothing remains.
   EXPECT_EQ(KeyOfText("A\xC3"), "A" + ByteSpelling(0xC3));  // Not whole characters.
 }
 

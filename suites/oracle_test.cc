@@ -15,9 +15,10 @@ std::vector<float> FarValues(const std::string& name) {
 }
 
 TEST(Oracle, Quantisers) {
-  for (const auto& [name, q] : std::map<std::string, Quantiser>{{"fp8_e8m0_b32", Quantiser::kQ8},
-                                                                {"fp4_e8m0_b32", Quantiser::kQ4k},
-                                                                {"fp4_e4m3_b16", Quantiser::kQ4c}}) {
+  for (const auto& [name, q] :
+       std::map<std::string, Quantiser>{{"fp8_e8m0_b32", Quantiser::kQ8},
+                                        {"fp4_e8m0_b32", Quantiser::kQ4k},
+                                        {"fp4_e4m3_b16", Quantiser::kQ4c}}) {
     std::vector<float> values = FarValues("quant/input");
     QuantiseRow(q, values);
     EXPECT_EQ(values, FarValues("quant/" + name + "/output")) << name;
@@ -50,8 +51,7 @@ TEST(Oracle, Angles) {
   const Config tiny = ReadConfig(TestData("tiny/config.json"));
   ExpectRotation("rope/window", Frequencies(tiny, false));
   ExpectRotation("rope/compressed", Frequencies(tiny, true));
-  Config released = CheckpointOfShape("toy")->config();  // It has the released settings but this.
-  released.rope_dim = 64;
+  const Config released = ConfigOfShape(ReleasedShape());
   ExpectRotation("rope_released/window", Frequencies(released, false));
   ExpectRotation("rope_released/compressed", Frequencies(released, true));
 }

@@ -1,0 +1,87 @@
+import os
+import pty
+import subprocess
+
+import pytest
+
+SUITES = {"cold", "replay", "causal", "rope", "boundary", "snapshot"}
+
+
+def test_the_default_check_passes_out_to_the_last_position(lockstep):
+    report = lockstep.report(DSV41_THREADS="0")
+    assert report["verdict"] == "pass"
+    assert {case["suite"] for case in report["cases"]} >= SUITES
+    assert {case["block"] for case in report["cases"]} >= {"1", "128", "256", "512"}
+    reach = {(r["context"], r["state"]): r["reference_end"] for r in report["reach"]}
+    assert reach[4096, "fed"] == 4096
+    assert reach[1 << 20, "planted"] == 1 << 20
+    assert all((case["state"] == "fed") == (case["start"] == 0) for case in report["cases"])
+
+
+def test_awkward_shapes_pass(lockstep, shape):
+    options = ("--contexts", "150,4k:planted", "--blocks", "1,9")
+    report = lockstep.report("--model", lockstep.synth(shape), *options)
+    assert {case["status"] for case in report["cases"]} == {"pass"}
+
+
+def test_flags_choose_the_cases(lockstep):
+    lockstep("check", "--suites", "rope", "--blocks", "3", "--contexts", "300", "--out", "a/b")
+    assert '"block of 3 at 257, 300 fed"' in (lockstep.folder / "a/b/report.json").read_text()
+
+
+def test_no_time_is_undecided(lockstep):
+    assert "UNDECIDED" in lockstep("check", "--minutes", "1e-9", status=3).stdout
+
+
+def test_nan_logits_fail(lockstep):
+    weights = lockstep.synth("small") / "model.safetensors"
+    data = weights.read_bytes()
+    body = 8 + int.from_bytes(data[:8], "little")
+    weights.write_bytes(data[:body] + b"\xff" * (len(data) - body))
+    result = lockstep("check", "--model", "small", "--contexts", "40", "--blocks", "2", status=1)
+    assert "nan" in result.stdout
+
+
+def test_progress_shows_only_on_a_terminal(lockstep):
+    arguments = ["check", "--suites", "rope", "--contexts", "2k"]
+    assert lockstep(*arguments).stderr == ""
+    ours, theirs = pty.openpty()
+    subprocess.run(
+        [lockstep.program, *arguments],
+        stderr=theirs,
+        cwd=lockstep.folder,
+        env=lockstep.environment,
+        check=True,
+    )
+    os.close(theirs)
+    assert os.read(ours, 100).startswith(b"\r[")
+    os.close(ours)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["--suites", "rop"], "'rop' is no suite"),
+        (["--blocks", "0"], "--blocks"),
+        (["--contexts", "2m"], "past the model's context"),
+        (["--contexts", "4k:made"], ":fed or :planted"),
+        (["--minutes", "nan"], "--minutes"),
+        (["--seed", "-1"], "--seed"),
+        (["--model", "nowhere"], "nowhere: neither"),
+        (["--frobnicate"], "--frobnicate"),
+    ],
+)
+def test_bad_usage(lockstep, arguments, cause):
+    assert cause in lockstep.refusal("check", *arguments)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("model", ["tall", "wide"])
+def test_large_presets_fit_themselves_to_the_time(lockstep, model):
+    report = lockstep.report("--model", model, "--minutes", "2", DSV41_THREADS="0")
+    assert {case["suite"] for case in report["cases"] if case["status"] == "pass"} >= SUITES
+
+
+@pytest.mark.full
+def test_the_vendors_checkpoints_pass(lockstep, oracle):
+    assert lockstep.report("--model", oracle, "--minutes", "2")["verdict"] == "pass"

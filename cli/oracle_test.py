@@ -1,0 +1,67 @@
+"""The reference against outside code, and the engine against the reference."""
+
+import shutil
+
+import h5py
+import numpy as np
+import pytest
+from numpy_engine import Engine
+
+
+def trace(lockstep, model, tokens, out, *options):
+    lockstep("run", "--model", model, "--tokens", tokens, "--out", out, *options)
+    return lockstep.folder / out
+
+
+def test_the_reference_in_float_is_the_vendors(lockstep, oracle):
+    ours = trace(lockstep, oracle, oracle / "float.h5", "a.h5", "--numerics", "float", "--taps")
+    with h5py.File(ours) as a, h5py.File(oracle / "float.h5") as b:
+        assert np.abs(a["logits"][:] - b["logits"][:]).max() < 1e-4
+    lockstep("diff", ours, oracle / "float.h5", "--tolerance", "1e-4")
+
+
+def test_each_published_stage_is_the_vendors(lockstep, oracle):
+    table = lockstep("diff", oracle / "published.h5", "--model", oracle).stdout
+    for stage in ("attn_in", "q", "window_kv", "compressed_kv", "index_ids", "attn_out", "moe_out"):
+        assert f"\n{stage} " in table
+
+
+def test_the_revisions_are_told_apart(lockstep, tiny):
+    judge = ("diff", tiny / "published-original.h5", "--model", tiny)
+    lockstep(*judge, "--revision", "original")
+    assert "attn_out" in lockstep(*judge, status=1).stdout.splitlines()[-1]
+
+
+@pytest.mark.parametrize("dataset", ["layers/2/q", "layers/2/index_ids", "logits"])
+def test_a_wrong_stage_is_named(lockstep, tiny, dataset):
+    wrong = shutil.copy(tiny / "published.h5", lockstep.folder)
+    with h5py.File(wrong, "r+") as file:
+        file[dataset][...] = np.roll(file[dataset][:], 1, axis=0) // 2
+    output = lockstep("diff", wrong, "--model", tiny, status=1).stdout
+    assert dataset in output[output.index("FAIL:") :]
+
+
+def test_the_engine_has_the_references_bits_at_every_stage(lockstep, oracle):
+    tokens = oracle / "published.h5"
+    reference = trace(lockstep, oracle, tokens, "a.h5", "--taps", "--impl", "reference")
+    engine = trace(lockstep, oracle, tokens, "b.h5", "--taps", "--block", 127)
+    assert "same bits" in lockstep("diff", engine, reference).stdout
+    lockstep("diff", trace(lockstep, oracle, tokens, "c.h5"), reference)
+
+
+def test_the_reference_agrees_with_numpy_on_awkward_shapes(lockstep, shape):
+    model = lockstep.synth(shape)
+    tokens = np.random.default_rng(0).integers(0, 300, 150).tolist()
+    (lockstep.folder / "tokens").write_text(str(tokens))
+    with h5py.File(trace(lockstep, model, "tokens", "a.h5", "--numerics", "float")) as ours:
+        assert np.abs(ours["logits"][:] - Engine(model, "float").feed(tokens)).max() < 1e-4
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("preset", "count"), [("toy", 1000), ("tall", 300), ("wide", 9)])
+def test_the_engine_has_the_references_bits_on_the_presets(lockstep, preset, count):
+    (lockstep.folder / "tokens").write_text(str([n * 37 % 384 for n in range(count)]))
+    reference = trace(lockstep, preset, "tokens", "a.h5", "--taps", "--impl", "reference")
+    for block in (1, count):
+        engine = trace(lockstep, preset, "tokens", "b.h5", "--taps", "--block", block)
+        lockstep("diff", engine, reference)
