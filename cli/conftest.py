@@ -19,7 +19,7 @@ def pytest_addoption(parser):
 def pytest_generate_tests(metafunc):
     if "oracle" in metafunc.fixturenames:
         more = metafunc.config.getoption("--oracle")
-        found = sorted(path.parent for path in more.glob("*/float.h5")) if more else []
+        found = sorted(path.parent for path in more.resolve().glob("*/float.h5")) if more else []
         if more and not found:
             raise pytest.UsageError(f"{more}: no folder in it has a float.h5")
         metafunc.parametrize("oracle", [TINY, *found], ids=lambda path: path.name)

@@ -87,7 +87,7 @@ Action DiffCommand(CLI::App& app) {
   return [=](const Knobs& knobs) {
     if (model->count() > 0) return DiffStages(flags->model.Open(knobs), ReadTrace(flags->a));
     if (second->count() == 0) Refuse("diff needs a second trace, or --model");
-    if (!(flags->tolerance >= 0 && flags->tolerance < kInfinity))
+    if (!(flags->tolerance >= 0 && std::isfinite(flags->tolerance)))
       Refuse("--tolerance: must be a number of 0 or more");
     const Trace a = ReadTrace(flags->a);
     return DiffTraces(a, ReadTrace(flags->b),

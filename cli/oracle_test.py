@@ -32,7 +32,7 @@ def test_the_revisions_are_told_apart(lockstep, tiny):
     assert "attn_out" in lockstep(*judge, status=1).stdout.splitlines()[-1]
 
 
-@pytest.mark.parametrize("dataset", ["layers/2/q", "layers/2/index_ids", "logits"])
+@pytest.mark.parametrize("dataset", ["layers/2/q", "layers/3/index_ids", "logits"])
 def test_a_wrong_stage_is_named(lockstep, tiny, dataset):
     wrong = shutil.copy(tiny / "published.h5", lockstep.folder)
     with h5py.File(wrong, "r+") as file:

@@ -25,7 +25,9 @@ def test_a_snapshot_goes_on_in_another_process_and_in_the_reference(lockstep, ti
             second.open(tiny)
             feed(second, folder, [9] * 50)
             assert second.ask("restore", path=snapshot)["position"] == 33
-            assert feed(second, folder, list(range(33, 40)), "last").tobytes() == whole[-1].tobytes()
+            assert (
+                feed(second, folder, list(range(33, 40)), "last").tobytes() == whole[-1].tobytes()
+            )
 
 
 def test_refusals_leave_the_sequence_as_it_was(lockstep):

@@ -19,7 +19,8 @@ TEST(Engine, SequencesOnManyThreadsDoNotDisturbEachOther) {
     return logits;
   };
   std::array<std::future<std::vector<float>>, 3> jobs;
-  for (size_t i = 0; i < jobs.size(); ++i) jobs[i] = std::async(std::launch::async, step_by_step, i);
+  for (size_t i = 0; i < jobs.size(); ++i)
+    jobs[i] = std::async(std::launch::async, step_by_step, i);
   for (size_t i = 0; i < jobs.size(); ++i) {
     EXPECT_EQ(jobs[i].get(), engine.NewSequence().Feed(SomeTokens(40, i), Logits::kLast));
   }

@@ -17,7 +17,7 @@ struct Line {
   uint64_t seed = 0;
 
   std::vector<int32_t> Tokens(const Config& config, int64_t count) const;
-  auto operator<=>(const Line&) const = default;
+  auto operator<=>(const Line&) const = default;  // NOLINT(modernize-use-nullptr): a false alarm.
 };
 
 struct Step {

@@ -41,7 +41,9 @@ class SubjectWrapper : public Subject {
 
   int64_t position() const override { return inner_->position(); }
   void Reset() override { inner_->Reset(); }
-  std::vector<float> Feed(std::span<const int32_t> tokens, Logits logits) override { return inner_->Feed(tokens, logits); }
+  std::vector<float> Feed(std::span<const int32_t> tokens, Logits logits) override {
+    return inner_->Feed(tokens, logits);
+  }
   int64_t Save(const Path& path) override { return inner_->Save(path); }
   void Restore(const Path& path) override { inner_->Restore(path); }
   std::optional<State> ReadState() override { return inner_->ReadState(); }

@@ -302,7 +302,7 @@ class Picker {
       for (Query& q : queries) {
         ScoreKeys(
             q.heads, tile_, std::min(tile_.capacity, q.visible - first),
-            [&] { return std::min(q.rows.threshold(), blocks ? q.blocks.threshold() : kInfinity); },
+            [&] { return std::min(q.rows.threshold(), (blocks ? q.blocks : q.rows).threshold()); },
             [&](int64_t j, float score) {
               const auto row = static_cast<int32_t>(first + j);
               q.rows.Offer(score, row);
