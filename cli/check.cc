@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "cli/command.h"
-#include "reports/units.h"
+#include "model/units.h"
 #include "suites/meters.h"
 
 namespace lockstep::cli {

@@ -20,6 +20,7 @@ Action GoldenCommand(CLI::App& app);
 Action SynthCommand(CLI::App& app);
 Action InspectCommand(CLI::App& app);
 Action KnobsCommand(CLI::App& app);
+Action StoreCommand(CLI::App& app);
 Action WorkerCommand(CLI::App& app);
 
 // --model and --revision.

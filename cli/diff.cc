@@ -1,7 +1,7 @@
 #include "cli/command.h"
 #include "golden/compare.h"
 #include "golden/trace_file.h"
-#include "reports/units.h"
+#include "model/units.h"
 #include "suites/stages.h"
 
 namespace lockstep::cli {

@@ -4,7 +4,7 @@
 #include "golden/compare.h"
 #include "golden/trace_file.h"
 #include "kernels/cpu/cpu_backend.h"
-#include "reports/units.h"
+#include "model/units.h"
 #include "suites/case.h"
 #include "suites/record.h"
 

@@ -3,7 +3,7 @@
 #include "cli/command.h"
 #include "engine/runtime.h"
 #include "model/presets.h"
-#include "reports/units.h"
+#include "model/units.h"
 
 namespace lockstep::cli {
 namespace {

@@ -30,6 +30,7 @@ int Main(int argc, char** argv) {
   add("synth", "Write a synthetic checkpoint", SynthCommand);
   add("inspect", "Describe a checkpoint and the memory that it needs", InspectCommand);
   add("knobs", "List the environment variables, and their values now", KnobsCommand);
+  add("store", "List, check or clean the prefix cache's store", StoreCommand);
   add("worker", "Serve the engine protocol on standard input and output", WorkerCommand);
   try {
     app.parse(argc, argv);

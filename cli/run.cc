@@ -1,6 +1,6 @@
 #include "cli/command.h"
 #include "golden/trace_file.h"
-#include "reports/units.h"
+#include "model/units.h"
 #include "suites/record.h"
 
 namespace lockstep::cli {

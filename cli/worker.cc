@@ -14,7 +14,8 @@ Action WorkerCommand(CLI::App& app) {
     const std::string name = subject->IsReference() ? "lockstep reference" : "lockstep";
     Serve(stdin, stdout, [&](const std::string& folder) {
       const Model opened = OpenModel(folder, ParseRevision(model->revision), knobs);
-      return Served{name, opened, subject->Make(opened, knobs), subject->numerics != "float"};
+      return Served{name, opened, subject->Make(opened, knobs), subject->numerics != "float",
+                    !subject->IsReference()};
     });
     return Verdict::kPass;
   };

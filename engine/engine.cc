@@ -21,6 +21,7 @@ Runtime::Runtime(std::shared_ptr<const Checkpoint> opened, Knobs settings, Revis
       config(checkpoint->config()),
       knobs(std::move(settings)),
       planner(seams.planner),
+      store(seams.store(MakeStore(knobs))),
       backend(seams.backend(MakeBackend(knobs))),
       model(*checkpoint, revision, *backend),
       workspace(config, knobs.chunk_tokens, *backend) {}

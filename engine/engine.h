@@ -11,8 +11,10 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "engine/knobs.h"
@@ -34,6 +36,15 @@ constexpr int64_t LogitRows(Logits logits, int64_t tokens) {
   return logits == Logits::kAll ? tokens : logits == Logits::kLast ? 1 : 0;
 }
 
+// Is given the prefix cache's log, a line at a time and without line ends.
+using Logger = std::function<void(const std::string&)>;
+
+struct PromptResult {
+  std::vector<float> logits;  // Of the last token.
+  int64_t reused = 0;         // Tokens whose state came from the store.
+  int64_t computed = 0;       // Tokens that went through the model.
+};
+
 // One text's state. It keeps its engine's model alive. One thread may use it at a time.
 class Sequence {
  public:
@@ -47,6 +58,10 @@ class Sequence {
   // Appends one or more tokens, and returns a row of vocab() logits for each wanted position.
   std::vector<float> Feed(std::span<const int32_t> tokens, Logits logits, Tap* tap = nullptr);
 
+  // Replaces the sequence by a whole prompt, through the prefix cache that the knobs describe.
+  // Trouble with the store is logged, and costs only time.
+  PromptResult Prompt(std::span<const int32_t> tokens, const Logger& log = nullptr);
+
   void Reset();
 
   // The file appears whole or not at all. Returns its size.
@@ -59,7 +74,7 @@ class Sequence {
 
  private:
   friend class Engine;
-  class Impl;
+  struct Impl;
   explicit Sequence(std::shared_ptr<Runtime> runtime);
 
   std::unique_ptr<Impl> impl_;

@@ -15,9 +15,6 @@
 namespace lockstep {
 namespace {
 
-constexpr Knob::Reserved kPositive = {"[1-9][0-9]{0,8}", "1 or more"};
-constexpr Knob::Reserved kNatural = {"[0-9]{1,9}", "0 or more"};
-
 constexpr std::array<Knob, 15> kTable = {{
     {"DSV41_HC_PREFILL_CHUNK", Knob::Integer{&Knobs::chunk_tokens, 1, 1 << 20},
      "most tokens in flight at once; bounds working memory"},
@@ -29,13 +26,18 @@ constexpr std::array<Knob, 15> kTable = {{
     {"DSV41_GEMM", Knob::Choice{&Knobs::gemm, "exact"}, "how matrix products are computed"},
     {"DSV41_CACHE_DIR", Knob::Folder{&Knobs::cache_dir},
      "holds presets, and the fingerprints of large checkpoints"},
-    {"DSV41_PREFIX_BLOCK_SIZE", kPositive, "tokens per block when replaying after a cached prefix"},
-    {"DSV41_PREFIX_ANCHOR_STRIDE", kPositive, "spacing of a prefix cache's anchors"},
-    {"DSV41_PREFIX_ANCHOR_MAX", kNatural, "anchors per request"},
-    {"DSV41_PREFIX_GUARD", kNatural, "distance of the last anchor from the prompt's end"},
-    {"DSV41_PREFIX_CACHE_DIR", Knob::Reserved{".+", "a folder"}, "a prefix cache's store"},
-    {"DSV41_PREFIX_CACHE_GB", Knob::Reserved{"[0-9]*\\.?[0-9]+", "0 or more"},
-     "that store's budget"},
+    {"DSV41_PREFIX_BLOCK_SIZE", Knob::Integer{&Knobs::replay_block, 1, kMaxContext},
+     "tokens per block when replaying after a cached prefix"},
+    {"DSV41_PREFIX_ANCHOR_STRIDE", Knob::Integer{&Knobs::anchor_stride, 1, kMaxContext},
+     "spacing of the anchors towards a prompt's end"},
+    {"DSV41_PREFIX_ANCHOR_MAX", Knob::Integer{&Knobs::anchors_per_prompt, 0, 1 << 16},
+     "how many of those a prompt leaves; 0 stores nothing"},
+    {"DSV41_PREFIX_GUARD", Knob::Integer{&Knobs::guard_tokens, 0, kMaxContext},
+     "distance of the last anchor from the prompt's end"},
+    {"DSV41_PREFIX_CACHE_DIR", Knob::Folder{&Knobs::prefix_cache_dir},
+     "holds the prefix cache's store, as a private folder"},
+    {"DSV41_PREFIX_CACHE_GB", Knob::Amount{&Knobs::prefix_cache_gb, 1'000'000},
+     "the store's budget in GiB; auto is half its file system, at most 4"},
     {"DSV41_EP_SHARDS", Knob::Reserved{"even|[0-9]+(, *[0-9]+)*", "even or a list of counts"},
      "experts per rank"},
     {"DSV41_GRAPHS", Knob::Reserved{"on|off|1|0|true|false", "on|off"}, "CUDA graphs"},
@@ -88,6 +90,8 @@ std::string Knob::Range() const {
     return fmt::format("{} to {}", integer->least, integer->most);
   }
   if (const auto* choice = std::get_if<Choice>(&type)) return std::string(choice->words);
+  if (const auto* amount = std::get_if<Amount>(&type))
+    return fmt::format("auto, or 0 to {}", amount->most);
   return reserved() ? std::string(std::get<Reserved>(type).range) : "a folder";
 }
 
@@ -95,6 +99,10 @@ std::string Knob::Get(const Knobs& knobs) const {
   if (const auto* integer = std::get_if<Integer>(&type))
     return std::to_string(knobs.*integer->field);
   if (const auto* choice = std::get_if<Choice>(&type)) return knobs.*choice->field;
+  if (const auto* amount = std::get_if<Amount>(&type)) {
+    const std::optional<double> value = knobs.*amount->field;
+    return value ? fmt::format("{}", *value) : "auto";
+  }
   return reserved() ? "" : knobs.*std::get<Folder>(type).field;
 }
 
@@ -111,6 +119,12 @@ void Knob::Set(Knobs& knobs, std::string_view value) const {
   } else if (const auto* choice = std::get_if<Choice>(&type)) {
     demand(Matches(value, choice->words));
     knobs.*choice->field = value;
+  } else if (const auto* amount = std::get_if<Amount>(&type)) {
+    double number = 0;
+    const auto [end, error] = std::from_chars(value.data(), value.data() + value.size(), number);
+    demand(value == "auto" || (error == std::errc() && end == value.data() + value.size() &&
+                               number >= 0 && number <= static_cast<double>(amount->most)));
+    knobs.*amount->field = value == "auto" ? std::nullopt : std::optional(number);
   } else if (const auto* folder = std::get_if<Folder>(&type)) {
     knobs.*folder->field = value;
   } else {

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -21,6 +22,14 @@ struct Knobs {
   std::string backend = "cpu";
   std::string gemm = "exact";
   std::string cache_dir;
+  int64_t replay_block = 512;
+  int64_t anchor_stride = 1024;
+  int64_t anchors_per_prompt = 4;
+  int64_t guard_tokens = 256;
+  std::string prefix_cache_dir = "/dev/shm";
+  std::optional<double> prefix_cache_gb;
+
+  bool stores_prompts() const { return anchors_per_prompt > 0 && prefix_cache_gb != 0; }
 
   bool operator==(const Knobs&) const = default;
 };
@@ -35,6 +44,11 @@ struct Knob {
     std::string Knobs::*field;
     std::string_view words;  // With '|' between them.
   };
+  // A number from 0 up, or "auto".
+  struct Amount {
+    std::optional<double> Knobs::*field;
+    int64_t most;
+  };
   struct Folder {
     std::string Knobs::*field;
   };
@@ -46,7 +60,7 @@ struct Knob {
   };
 
   std::string_view name;
-  std::variant<Integer, Choice, Folder, Reserved> type;
+  std::variant<Integer, Choice, Amount, Folder, Reserved> type;
   std::string_view help;
 
   bool reserved() const { return std::holds_alternative<Reserved>(type); }

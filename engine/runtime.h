@@ -29,6 +29,7 @@ class Runtime {
   const Config& config;
   const Knobs knobs;
   const Planner planner;
+  const std::unique_ptr<Store> store;
 
   std::mutex turn;  // Guards the back end and the workspace.
   const std::unique_ptr<Backend> backend;

@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "engine/plan.h"
+#include "engine/store.h"
 #include "kernels/backend.h"
 
 namespace lockstep {
@@ -14,6 +15,8 @@ struct Seams {
   Planner planner = PlanBlock;
   // Is given the back end that the knobs choose, and returns the one to use.
   std::function<std::unique_ptr<Backend>(std::unique_ptr<Backend>)> backend = std::identity();
+  // Likewise.
+  std::function<std::unique_ptr<Store>(std::unique_ptr<Store>)> store = std::identity();
 };
 
 // Passes everything on. A wrapper overrides what it cares about.
@@ -31,6 +34,31 @@ class BackendWrapper : public Backend {
 
  private:
   std::unique_ptr<Backend> inner_;
+};
+
+// Likewise.
+class StoreWrapper : public Store {
+ public:
+  explicit StoreWrapper(std::unique_ptr<Store> inner) : inner_(std::move(inner)) {}
+
+  int64_t Save(const Path& path, const SnapshotOwner& owner, const LiveState& state) override {
+    return inner_->Save(path, owner, state);
+  }
+  void Restore(const Path& path, const SnapshotOwner& owner, LiveState& state) override {
+    inner_->Restore(path, owner, state);
+  }
+  PrefixMatch Resume(const PrefixRequest& request, int64_t most, LiveState& state) override {
+    return inner_->Resume(request, most, state);
+  }
+  void KeepAnchor(const PrefixRequest& request, const LiveState& state) override {
+    inner_->KeepAnchor(request, state);
+  }
+  void KeepPrompt(const PrefixRequest& request, const LiveState& state) override {
+    inner_->KeepPrompt(request, state);
+  }
+
+ private:
+  std::unique_ptr<Store> inner_;
 };
 
 }  // namespace lockstep

@@ -25,23 +25,11 @@ static_assert(sizeof(Header) == 48);
 }  // namespace
 
 SnapshotWriter::SnapshotWriter(const Path& path, const SnapshotOwner& owner, int64_t position)
-    : file_(path) {
+    : SummedFile(path) {
   const std::array header = {Header{kMagic, kFormatVersion, kArithmeticVersion,
                                     static_cast<uint64_t>(owner.revision), position,
                                     owner.fingerprint}};
   Write(BytesOf(header));
-}
-
-void SnapshotWriter::Write(Bytes bytes) {
-  hasher_.Add(bytes);
-  file_.Write(bytes);
-  bytes_ += std::ssize(bytes);
-}
-
-int64_t SnapshotWriter::Commit() {
-  Write(hasher_.Finish());
-  file_.Commit();
-  return bytes_;
 }
 
 SnapshotReader::SnapshotReader(const Path& path, const SnapshotOwner& owner, const Config& config)
@@ -58,8 +46,7 @@ SnapshotReader::SnapshotReader(const Path& path, const SnapshotOwner& owner, con
       header.format == kFormatVersion,
       fmt::format("a snapshot of format {}; this build reads {}", header.format, kFormatVersion));
   const Bytes summed = bytes.first(bytes.size() - sizeof(Digest));
-  demand(std::ranges::equal(Hasher().Add(summed).Finish(), bytes.last(sizeof(Digest))),
-         "damaged or truncated: the snapshot's checksum does not match");
+  demand(SumHolds(bytes), "damaged or truncated: the snapshot's checksum does not match");
   demand(header.arithmetic == kArithmeticVersion,
          fmt::format("a snapshot of arithmetic version {}; this build has {}", header.arithmetic,
                      kArithmeticVersion));

@@ -7,6 +7,7 @@
 #include "model/digest.h"
 #include "model/revision.h"
 #include "model/state.h"
+#include "model/summed_file.h"
 
 namespace lockstep {
 
@@ -14,22 +15,14 @@ namespace lockstep {
 struct SnapshotOwner {
   Digest fingerprint;
   Revision revision;
+
+  bool operator==(const SnapshotOwner&) const = default;
 };
 
-// The file appears only at Commit().
-class SnapshotWriter {
+// Is given the bytes of the state's pieces, in order, cut anywhere.
+class SnapshotWriter : public SummedFile {
  public:
   SnapshotWriter(const Path& path, const SnapshotOwner& owner, int64_t position);
-
-  // The bytes of the state's pieces, in order, cut anywhere.
-  void Write(Bytes bytes);
-  // Returns the file's size.
-  int64_t Commit();
-
- private:
-  NewFile file_;
-  Hasher hasher_;
-  int64_t bytes_ = 0;
 };
 
 // Opening checks all of the file, and throws an InputError unless it is whole and `owner`'s.

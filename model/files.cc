@@ -18,11 +18,6 @@ namespace {
 
 using File = std::unique_ptr<std::FILE, int (*)(std::FILE*)>;
 
-[[noreturn]] void RefuseWithErrno(const Path& path, std::string_view action) {
-  const std::string cause = std::generic_category().message(errno);
-  Refuse("{}: cannot {}: {}", path.string(), action, cause);
-}
-
 void WriteAll(Bytes bytes, std::FILE* file, const Path& path) {
   if (!bytes.empty() && std::fwrite(bytes.data(), bytes.size(), 1, file) != 1) {
     RefuseWithErrno(path, "write");
@@ -49,6 +44,11 @@ std::string FromUtf16(std::string_view bytes, bool big_endian) {
 }
 
 }  // namespace
+
+void RefuseWithErrno(const Path& path, std::string_view action) {
+  const std::string cause = std::generic_category().message(errno);
+  throw SystemError(fmt::format("{}: cannot {}: {}", path.string(), action, cause));
+}
 
 MappedFile::MappedFile(Path path) : path_(std::move(path)) {
   // Without O_NONBLOCK, opening a named pipe would wait for a writer.
@@ -92,7 +92,7 @@ std::string DecodeText(std::string bytes) {
   return bytes;
 }
 
-NewFile::NewFile(Path path) : path_(std::move(path)), file_(nullptr, std::fclose) {
+NewFile::NewFile(Path path, Readers readers) : path_(std::move(path)), file_(nullptr, std::fclose) {
   std::error_code error;
   target_ = std::filesystem::weakly_canonical(path_, error);
   if (error) Refuse("{}: cannot write: {}", path_.string(), error.message());
@@ -102,7 +102,9 @@ NewFile::NewFile(Path path) : path_(std::move(path)), file_(nullptr, std::fclose
   }
   for (int attempt = 0; !file_; ++attempt) {
     draft_ = target_.parent_path() / fmt::format(".lockstep-{}-{}.part", getpid(), attempt);
-    file_.reset(std::fopen(draft_.c_str(), "wbxe"));
+    const int descriptor = open(draft_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
+                                readers == Readers::kOwner ? 0600 : 0666);
+    if (descriptor >= 0) file_.reset(fdopen(descriptor, "wb"));
     if (!file_ && errno != EEXIST) RefuseWithErrno(path_, "write");
   }
 }

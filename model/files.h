@@ -27,6 +27,9 @@ std::span<uint8_t> WritableBytesOf(Range& range) {
           std::size(range) * sizeof(*std::data(range))};
 }
 
+// Throws "<path>: cannot <action>: <what errno says>".
+[[noreturn]] void RefuseWithErrno(const Path& path, std::string_view action);
+
 // A regular file mapped read-only. Pages are read when they are touched.
 class MappedFile {
  public:
@@ -50,10 +53,17 @@ std::string ReadFile(const Path& path, int64_t limit_bytes);
 // UTF-8 without a byte-order mark, from UTF-8 or from UTF-16 that starts with one.
 std::string DecodeText(std::string bytes);
 
+enum class Readers { kAny, kOwner };
+
 // A file that appears whole or not at all: it is written beside `path`, and Commit() renames it.
 class NewFile {
  public:
-  explicit NewFile(Path path);
+  // Whether this is the name of one that is not yet committed.
+  static bool IsDraft(std::string_view name) {
+    return name.starts_with(".lockstep-") && name.ends_with(".part");
+  }
+
+  explicit NewFile(Path path, Readers readers = Readers::kAny);
   NewFile(const NewFile&) = delete;
   NewFile& operator=(const NewFile&) = delete;
   ~NewFile();

@@ -38,6 +38,11 @@ struct Piece {
   std::vector<float> Values(const uint8_t* row) const;
 };
 
+struct StoredPiece {
+  Piece piece;
+  Bytes bytes;
+};
+
 // The pieces of a state at `position`: the tokens, then layer by layer in the order of PieceKind.
 std::vector<Piece> StatePieces(const Config& config, int64_t position);
 int64_t StateBytes(const Config& config, int64_t position);

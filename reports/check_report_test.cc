@@ -1,7 +1,7 @@
 #include "reports/check_report.h"
 
 #include "model/test_models.h"
-#include "reports/units.h"
+#include "model/units.h"
 
 namespace lockstep {
 namespace {

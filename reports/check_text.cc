@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "model/units.h"
 #include "reports/check_report.h"
-#include "reports/units.h"
 
 namespace lockstep {
 namespace {

@@ -3,7 +3,7 @@
 #include <map>
 
 #include "model/maths.h"
-#include "reports/units.h"
+#include "model/units.h"
 #include "suites/suites.h"
 
 namespace lockstep {

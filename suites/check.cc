@@ -9,7 +9,7 @@
 #include <set>
 
 #include "kernels/cpu/cpu_backend.h"
-#include "reports/units.h"
+#include "model/units.h"
 #include "suites/meters.h"
 #include "suites/pace.h"
 #include "suites/run_case.h"

@@ -1,21 +1,13 @@
-// The harness's own clock and memory gauge.
+// The harness's memory gauge.
 #ifndef LOCKSTEP_SUITES_METERS_H_
 #define LOCKSTEP_SUITES_METERS_H_
 
-#include <chrono>
 #include <cstdint>
 #include <functional>
 
+#include "model/stopwatch.h"
+
 namespace lockstep {
-
-class Stopwatch {
- public:
-  double seconds() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
-
- private:
-  using Clock = std::chrono::steady_clock;
-  Clock::time_point start_ = Clock::now();
-};
 
 // How far this process's resident memory rises above what it was at first.
 class MemoryGauge {

@@ -5,7 +5,7 @@
 
 #include "golden/compare.h"
 #include "model/error.h"
-#include "reports/units.h"
+#include "model/units.h"
 
 namespace lockstep {
 namespace {

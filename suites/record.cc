@@ -6,7 +6,7 @@
 #include "golden/trace_file.h"
 #include "model/fingerprint.h"
 #include "model/presets.h"
-#include "reports/units.h"
+#include "model/units.h"
 #include "suites/case.h"
 
 namespace lockstep {

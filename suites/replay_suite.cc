@@ -3,7 +3,7 @@
 #include <set>
 
 #include "model/random.h"
-#include "reports/units.h"
+#include "model/units.h"
 #include "suites/suites.h"
 
 namespace lockstep {

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <set>
 
-#include "reports/units.h"
+#include "model/units.h"
 #include "suites/suites.h"
 
 namespace lockstep {

@@ -1,7 +1,7 @@
 #include "suites/run_case.h"
 
 #include "model/random.h"
-#include "reports/units.h"
+#include "model/units.h"
 #include "suites/meters.h"
 #include "suites/mismatch.h"
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "reports/units.h"
+#include "model/units.h"
 
 namespace lockstep {
 

@@ -1,7 +1,7 @@
 // Save, dirty the state with other tokens, restore, go on.
 #include <algorithm>
 
-#include "reports/units.h"
+#include "model/units.h"
 #include "suites/suites.h"
 
 namespace lockstep {

@@ -19,6 +19,9 @@ class OnEngine final : public Subject {
   int64_t Save(const Path& path) override { return sequence_.Save(path); }
   void Restore(const Path& path) override { sequence_.Restore(path); }
 
+  std::optional<PromptResult> Prompt(std::span<const int32_t> tokens, const Logger& log) override {
+    return sequence_.Prompt(tokens, log);
+  }
   std::optional<State> ReadState() override { return sequence_.ReadState(); }
   bool WriteState(const State& state) override {
     sequence_.WriteState(state);

@@ -28,6 +28,10 @@ class Subject {
   virtual void Restore(const Path& path) = 0;
 
   // Extras. A subject that lacks one says so by nothing, or by false.
+  virtual std::optional<PromptResult> Prompt(std::span<const int32_t> /*tokens*/,
+                                             const Logger& /*log*/) {
+    return std::nullopt;
+  }
   virtual std::optional<State> ReadState() { return std::nullopt; }
   virtual bool WriteState(const State& /*state*/) { return false; }
   // Shows later feeds to `tap`, which may be null.
@@ -46,6 +50,9 @@ class SubjectWrapper : public Subject {
   }
   int64_t Save(const Path& path) override { return inner_->Save(path); }
   void Restore(const Path& path) override { inner_->Restore(path); }
+  std::optional<PromptResult> Prompt(std::span<const int32_t> tokens, const Logger& log) override {
+    return inner_->Prompt(tokens, log);
+  }
   std::optional<State> ReadState() override { return inner_->ReadState(); }
   bool WriteState(const State& state) override { return inner_->WriteState(state); }
   bool Watch(Tap* tap) override { return inner_->Watch(tap); }

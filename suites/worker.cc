@@ -24,6 +24,12 @@ Path PathIn(const Field& field) {
   return field.Text();
 }
 
+std::vector<int32_t> TokensIn(const Field& field) {
+  using Limits = std::numeric_limits<int32_t>;
+  const std::vector<int64_t> wide = field.Integers(Limits::min(), Limits::max());
+  return {wide.begin(), wide.end()};
+}
+
 class Worker {
  public:
   explicit Worker(const std::function<Served(const std::string&)>& open) : open_(open) {}
@@ -53,6 +59,7 @@ class Worker {
     if (!served_.subject) Refuse("no model is open: 'open' comes first");
     Subject& subject = *served_.subject;
     if (op == "save") return {{"bytes", subject.Save(PathIn(request["path"]))}};
+    if (op == "prompt") return Prompt(request);
     if (op == "reset") {
       subject.Reset();
     } else if (op == "feed") {
@@ -60,7 +67,7 @@ class Worker {
     } else if (op == "restore") {
       subject.Restore(PathIn(request["path"]));
     } else {
-      request["op"].Reject("must be open, reset, feed, save or restore");
+      request["op"].Reject("must be open, reset, feed, save, restore or prompt");
     }
     return {{"position", subject.position()}};
   }
@@ -71,6 +78,7 @@ class Worker {
     served_ = open_(PathIn(request["model"]));
     Json can = {"blocks", "all_logits", "invariant"};
     if (served_.snapshots) can.push_back("snapshots");
+    if (served_.prompts) can.push_back("prompt");
     return {{"protocol", 1},
             {"name", served_.name},
             {"vocab", served_.model.config().vocab},
@@ -78,10 +86,22 @@ class Worker {
             {"can", can}};
   }
 
+  Json Prompt(const Field& request) const {
+    if (!served_.prompts) Refuse("{} has no prefix cache, and takes no 'prompt'", served_.name);
+    const std::vector<int32_t> tokens = TokensIn(request["tokens"]);
+    const Config& config = served_.model.config();
+    CheckBlock(config, 0, tokens);
+    OverwrittenFile out(PathIn(request["out"]));
+    const auto log = [](const std::string& line) { std::fputs((line + "\n").c_str(), stderr); };
+    const PromptResult result = served_.subject->Prompt(tokens, log).value();
+    WriteNpy(result.logits, config.vocab, out);
+    return {{"position", served_.subject->position()},
+            {"reused", result.reused},
+            {"computed", result.computed}};
+  }
+
   void Feed(const Field& request) const {
-    using Limits = std::numeric_limits<int32_t>;
-    const std::vector<int64_t> wide = request["tokens"].Integers(Limits::min(), Limits::max());
-    const std::vector<int32_t> tokens(wide.begin(), wide.end());
+    const std::vector<int32_t> tokens = TokensIn(request["tokens"]);
     const std::string& wanted = request["logits"].Text();
     if (wanted == "none") {
       served_.subject->Feed(tokens, Logits::kNone);

@@ -17,6 +17,7 @@ struct Served {
   Model model;
   std::unique_ptr<Subject> subject;
   bool snapshots = true;
+  bool prompts = true;
 };
 
 // Answers each line of `in` until it ends. `open` is given the model that is asked for.

@@ -1,4 +1,4 @@
-#include "reports/units.h"
+#include "model/units.h"
 
 #include <algorithm>
 #include <array>
@@ -44,6 +44,10 @@ std::string ByteSize(int64_t bytes) {
                      : size >= 10             ? 1
                                               : 2,
                      kUnits[unit]);
+}
+
+std::string LogSize(int64_t bytes) {
+  return fmt::format("{:.3f}MiB", static_cast<double>(bytes) / (1 << 20));
 }
 
 std::string Columns(const std::vector<std::vector<std::string>>& rows) {

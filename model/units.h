@@ -1,6 +1,6 @@
 // Numbers as people read and type them.
-#ifndef LOCKSTEP_REPORTS_UNITS_H_
-#define LOCKSTEP_REPORTS_UNITS_H_
+#ifndef LOCKSTEP_MODEL_UNITS_H_
+#define LOCKSTEP_MODEL_UNITS_H_
 
 #include <cstdint>
 #include <string>
@@ -19,9 +19,12 @@ std::string WithCommas(int64_t count);
 // "1.25 MiB".
 std::string ByteSize(int64_t bytes);
 
+// "1.250MiB": one word, always in this unit, for a log line that programs read.
+std::string LogSize(int64_t bytes);
+
 // Left-aligned columns, two spaces apart, a line for each row.
 std::string Columns(const std::vector<std::vector<std::string>>& rows);
 
 }  // namespace lockstep
 
-#endif  // LOCKSTEP_REPORTS_UNITS_H_
+#endif  // LOCKSTEP_MODEL_UNITS_H_

@@ -1,0 +1,63 @@
+// One sequence's state where the forward pass works on it, and the ways in and out.
+#ifndef LOCKSTEP_ENGINE_LIVE_STATE_H_
+#define LOCKSTEP_ENGINE_LIVE_STATE_H_
+
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <vector>
+
+#include "engine/caches.h"
+#include "model/state.h"
+
+namespace lockstep {
+
+// It needs no weights. Whatever throws before a change begins leaves it as it was.
+class LiveState {
+ public:
+  // `turn` guards the back end. All three must outlive the state.
+  LiveState(const Config& config, Backend& backend, std::mutex& turn);
+  LiveState(const LiveState&) = delete;
+  LiveState& operator=(const LiveState&) = delete;
+  ~LiveState();
+
+  const Config& config() const { return config_; }
+  const Caches& caches() const { return *caches_; }
+  int64_t position() const { return position_; }
+  // The last N - 1 tokens.
+  const std::vector<int32_t>& history() const { return history_; }
+
+  // Makes room for this many tokens.
+  void Commit(int64_t tokens);
+
+  // Between these two the state is not whole. If the second never comes, only writing a new state
+  // makes it usable again.
+  void BeginChange() { whole_ = false; }
+  void EndChange(int64_t position, std::vector<int32_t> history);
+  void DemandWhole() const;
+  void Reset() { EndChange(0, {}); }
+
+  // `piece` is one of the state's, or some rows of one that grows. It arrives in slabs, so that
+  // saving needs no second copy of a long state.
+  void Read(const Piece& piece, const std::function<void(Bytes)>& sink) const;
+  State Read() const;
+
+  // Replaces the state. Together, `parts` must be all of one at `position`.
+  void Write(int64_t position, std::span<const StoredPiece> parts);
+  void Write(int64_t position, std::span<const Bytes> pieces);
+  void Write(const State& state) { Write(state.position, ViewPieces(state)); }
+
+ private:
+  const Config& config_;
+  Backend& backend_;
+  std::mutex& turn_;
+  std::unique_ptr<Caches> caches_;
+  int64_t position_ = 0;
+  std::vector<int32_t> history_;
+  bool whole_ = true;
+};
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_ENGINE_LIVE_STATE_H_

@@ -1,0 +1,22 @@
+// Takes a whole prompt: resumes from an anchor, computes the rest, and leaves new anchors.
+#ifndef LOCKSTEP_ENGINE_PREFIX_CACHE_H_
+#define LOCKSTEP_ENGINE_PREFIX_CACHE_H_
+
+#include <set>
+#include <span>
+
+#include "engine/engine.h"
+#include "engine/runtime.h"
+#include "engine/store.h"
+
+namespace lockstep {
+
+// The positions past match.base at which a prompt of `length` tokens leaves anchors.
+std::set<int64_t> AnchorPositions(const Knobs& knobs, int64_t length, const PrefixMatch& match);
+
+PromptResult TakePrompt(Runtime& runtime, LiveState& state, std::span<const int32_t> prompt,
+                        const Logger& log);
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_ENGINE_PREFIX_CACHE_H_

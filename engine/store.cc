@@ -1,0 +1,76 @@
+#include "engine/store.h"
+
+#include <atomic>
+
+#include "engine/store/folder.h"
+#include "engine/store/keep.h"
+#include "engine/store/lookup.h"
+#include "model/error.h"
+#include "model/units.h"
+
+namespace lockstep {
+namespace {
+
+class FileStore final : public Store {
+ public:
+  explicit FileStore(Knobs knobs) : knobs_(std::move(knobs)) {}
+
+  int64_t Save(const Path& path, const SnapshotOwner& owner, const LiveState& state) override {
+    SnapshotWriter writer(path, owner, state.position());
+    for (const Piece& piece : StatePieces(state.config(), state.position())) {
+      state.Read(piece, [&](Bytes bytes) { writer.Write(bytes); });
+    }
+    return writer.Commit();
+  }
+
+  void Restore(const Path& path, const SnapshotOwner& owner, LiveState& state) override {
+    const SnapshotReader reader(path, owner, state.config());
+    state.Write(reader.position(), reader.pieces());
+  }
+
+  PrefixMatch Resume(const PrefixRequest& request, int64_t most, LiveState& state) override {
+    state.Reset();
+    try {
+      const StoreFolder folder(knobs_);
+      const Listing listing = folder.List();
+      if (!opened_.exchange(true)) {
+        request.log(fmt::format("[prefix-tmpfs] LOAD-DONE entries={} ram={} budget={} dir={}",
+                                WithCommas(std::ssize(listing.entries)), LogSize(listing.bytes()),
+                                LogSize(folder.budget_bytes()),
+                                Excerpt(folder.path().string(), 999)));
+      }
+      return LookUp(folder, listing, request, most, state);
+    } catch (const InputError& error) {
+      request.log(fmt::format("[prefix-tmpfs] LOAD-FAILED {}", error.what()));
+      state.Reset();
+      return {};
+    }
+  }
+
+  void KeepAnchor(const PrefixRequest& request, const LiveState& state) override {
+    Keep(request, EntryKind::kAnchor, state);
+  }
+
+  void KeepPrompt(const PrefixRequest& request, const LiveState& state) override {
+    Keep(request, EntryKind::kPrompt, state);
+  }
+
+ private:
+  void Keep(const PrefixRequest& request, EntryKind kind, const LiveState& state) const {
+    try {
+      KeepEntry(StoreFolder(knobs_), request, kind, state);
+    } catch (const InputError& error) {
+      request.log(fmt::format("[prefix-tmpfs] NOT-SAVED {}={} {}", Name(kind),
+                              WithCommas(state.position()), error.what()));
+    }
+  }
+
+  Knobs knobs_;
+  std::atomic<bool> opened_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Store> MakeStore(const Knobs& knobs) { return std::make_unique<FileStore>(knobs); }
+
+}  // namespace lockstep

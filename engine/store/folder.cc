@@ -1,0 +1,168 @@
+#include "engine/store/folder.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <cmath>
+#include <thread>
+
+#include "model/error.h"
+
+namespace lockstep {
+namespace {
+
+constexpr int64_t kMostBytesByDefault = int64_t{4} << 30;
+constexpr std::chrono::seconds kLongestWait{20};
+
+using OpenFolder = std::unique_ptr<DIR, int (*)(DIR*)>;
+
+OpenFolder Open(const Path& path) {
+  OpenFolder folder(opendir(path.c_str()), closedir);
+  if (!folder) RefuseWithErrno(path, "open");
+  return folder;
+}
+
+void MakePrivateFolder(const Path& path) {
+  if (mkdir(path.c_str(), S_IRWXU) == 0 || errno == EEXIST) return;
+  if (errno == ENOENT && path.has_relative_path()) {
+    MakePrivateFolder(path.parent_path());
+    if (mkdir(path.c_str(), S_IRWXU) == 0 || errno == EEXIST) return;
+  }
+  RefuseWithErrno(path, "make this folder");
+}
+
+}  // namespace
+
+int64_t Listing::bytes() const {
+  int64_t total = 0;
+  for (const auto& [name, facts] : entries) total += facts.bytes;
+  return total;
+}
+
+std::ranges::subrange<Listing::Entries::const_iterator> Listing::Children(const Digest& key) const {
+  Digest last{};
+  last.fill(0xFF);
+  return {entries.lower_bound({key, {}, 0, EntryKind::kPage}),
+          entries.upper_bound({key, last, kMaxContext + 1, EntryKind::kPage})};
+}
+
+std::vector<EntryName> Listing::AnchorsAlong(const Chain& chain, int64_t page, int64_t most) const {
+  std::vector<EntryName> anchors;
+  for (const auto& [name, facts] : Children(chain.ParentAt(page))) {
+    if (name.kind == EntryKind::kAnchor && name.end <= most &&
+        name == chain.NameOf(name.kind, name.end))
+      anchors.push_back(name);
+  }
+  return anchors;
+}
+
+std::map<Digest, EntryName> Listing::Pages() const {
+  std::map<Digest, EntryName> pages;
+  for (const auto& [name, facts] : entries) {
+    if (name.kind == EntryKind::kPage) pages.emplace(name.key, name);
+  }
+  return pages;
+}
+
+Path StoreFolder::PathFor(const Knobs& knobs) {
+  const std::string own = fmt::format("lockstep-store-{}", geteuid());
+  Path given =
+      std::filesystem::absolute(knobs.prefix_cache_dir.empty() ? "." : knobs.prefix_cache_dir);
+  if (!given.has_filename()) given = given.parent_path();
+  return given.filename() == own ? given : given / own;
+}
+
+StoreFolder::StoreFolder(const Knobs& knobs) : path_(PathFor(knobs)) {
+  MakePrivateFolder(path_);
+  struct stat status {};
+  if (lstat(path_.c_str(), &status) != 0) RefuseWithErrno(path_, "open");
+  // Under /dev/shm anyone could have put something there first.
+  if (!S_ISDIR(status.st_mode) || status.st_uid != geteuid()) {
+    Refuse("{}: a store must be a folder of this user's own, and not a link", path_.string());
+  }
+  if ((status.st_mode & (S_IRWXG | S_IRWXO)) != 0 && chmod(path_.c_str(), S_IRWXU) != 0) {
+    RefuseWithErrno(path_, "make it private");
+  }
+  if (knobs.prefix_cache_gb) {
+    budget_bytes_ = std::llround(std::ldexp(*knobs.prefix_cache_gb, 30));
+    return;
+  }
+  std::error_code unknown;
+  const uintmax_t capacity = std::filesystem::space(path_, unknown).capacity;
+  // A tmpfs without a limit says 0.
+  budget_bytes_ =
+      capacity == 0 ? kMostBytesByDefault
+                    : static_cast<int64_t>(std::min<uintmax_t>(capacity / 2, kMostBytesByDefault));
+}
+
+Listing StoreFolder::List() const {
+  Listing listing;
+  const OpenFolder folder = Open(path_);
+  while (const dirent* const file = readdir(folder.get())) {
+    const std::string_view file_name = file->d_name;
+    struct stat status {};
+    if (file_name == "." || file_name == ".." ||
+        fstatat(dirfd(folder.get()), file->d_name, &status, AT_SYMLINK_NOFOLLOW) != 0) {
+      continue;
+    }
+    if (const std::optional<EntryName> name = EntryName::Parse(file_name)) {
+      listing.entries[*name] = {status.st_size,
+                                status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec};
+    } else {
+      (NewFile::IsDraft(file_name) ? listing.drafts : listing.others).push_back(path_ / file_name);
+    }
+  }
+  return listing;
+}
+
+StoreFolder::Lock StoreFolder::TakeLock() const {
+  OpenFolder folder = Open(path_);
+  const auto deadline = std::chrono::steady_clock::now() + kLongestWait;
+  while (flock(dirfd(folder.get()), LOCK_EX | LOCK_NB) != 0) {
+    if (errno != EWOULDBLOCK && errno != EINTR) RefuseWithErrno(path_, "lock");
+    if (std::chrono::steady_clock::now() > deadline) {
+      Refuse("{}: another process has kept it locked for {} s", path_.string(),
+             kLongestWait.count());
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+  return folder;
+}
+
+void StoreFolder::MarkUsed(const EntryName& name) const {
+  // The file system's own clock is too coarse to order one request's entries.
+  std::error_code evicted;
+  last_write_time(path_ / name.FileName(), std::chrono::file_clock::now(), evicted);
+}
+
+void StoreFolder::Remove(const EntryName& name) const {
+  std::error_code error;
+  remove(path_ / name.FileName(), error);
+  if (error) Refuse("{}: cannot remove: {}", (path_ / name.FileName()).string(), error.message());
+}
+
+void StoreFolder::Evict(Listing& listing, const std::set<EntryName>& kept) const {
+  int64_t bytes = listing.bytes();
+  if (bytes <= budget_bytes_) return;
+  const std::map<Digest, EntryName> pages = listing.Pages();
+  std::set<std::pair<int64_t, EntryName>> leaves;
+  for (const auto& [name, facts] : listing.entries) {
+    if (listing.IsLeaf(name) && !kept.contains(name)) leaves.emplace(facts.used_ns, name);
+  }
+  // A page that nothing needs any more goes at once, even below the budget.
+  while (bytes > budget_bytes_ && !leaves.empty()) {
+    for (EntryName name = leaves.extract(leaves.begin()).value().second;
+         listing.entries.contains(name);) {
+      Remove(name);
+      bytes -= listing.entries.extract(name).mapped().bytes;
+      const auto parent = pages.find(name.parent);
+      if (parent != pages.end() && listing.IsLeaf(parent->second)) name = parent->second;
+    }
+  }
+}
+
+}  // namespace lockstep

@@ -1,0 +1,76 @@
+// The store's folder. Its files are all that there is: no index can fall out of step with them.
+//
+// Readers take no lock, since an entry never changes and stays readable once it is open. Whoever
+// adds or evicts holds the lock.
+#ifndef LOCKSTEP_ENGINE_STORE_FOLDER_H_
+#define LOCKSTEP_ENGINE_STORE_FOLDER_H_
+
+#include <map>
+#include <memory>
+#include <ranges>
+#include <set>
+
+#include "engine/knobs.h"
+#include "engine/store/entry.h"
+
+namespace lockstep {
+
+struct EntryFacts {
+  int64_t bytes = 0;
+  int64_t used_ns = 0;  // Since 1970.
+};
+
+// What was in the folder at one time.
+struct Listing {
+  using Entries = std::map<EntryName, EntryFacts>;
+
+  Entries entries;
+  std::vector<Path> drafts;  // Being written, or left by a writer that died.
+  std::vector<Path> others;  // Not lockstep's. They are never touched.
+
+  int64_t bytes() const;
+  // The entries that continue the page with this key.
+  std::ranges::subrange<Entries::const_iterator> Children(const Digest& key) const;
+  bool IsLeaf(const EntryName& name) const {
+    return name.kind != EntryKind::kPage || Children(name.key).empty();
+  }
+  // Those that lie along the chain's text, within this page of it and no later than `most`.
+  std::vector<EntryName> AnchorsAlong(const Chain& chain, int64_t page, int64_t most) const;
+  // The pages by their keys.
+  std::map<Digest, EntryName> Pages() const;
+};
+
+class StoreFolder {
+ public:
+  // Held until its end, or the process's.
+  using Lock = std::shared_ptr<void>;
+
+  // Where the knobs put it: a folder of this user's own, inside the one that they name.
+  static Path PathFor(const Knobs& knobs);
+
+  // Makes it if need be. Throws an InputError unless it is private to this user.
+  explicit StoreFolder(const Knobs& knobs);
+
+  const Path& path() const { return path_; }
+  int64_t budget_bytes() const { return budget_bytes_; }
+
+  // Reads no file.
+  Listing List() const;
+  // Throws an InputError if another process keeps it for long.
+  Lock TakeLock() const;
+
+  void MarkUsed(const EntryName& name) const;
+  void Remove(const EntryName& name) const;
+
+  // Removes the entries that were used longest ago, a page only after all that need it, until the
+  // rest fit the budget or only `kept` and their pages are left. Needs the lock.
+  void Evict(Listing& listing, const std::set<EntryName>& kept) const;
+
+ private:
+  Path path_;
+  int64_t budget_bytes_ = 0;
+};
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_ENGINE_STORE_FOLDER_H_
