@@ -1,9 +1,11 @@
 #include "cli/command.h"
 
 #include <charconv>
+#include <fstream>
 
 #include "golden/trace_file.h"
 #include "model/token_file.h"
+#include "model/units.h"
 
 namespace lockstep::cli {
 namespace {
@@ -61,6 +63,23 @@ std::vector<int32_t> ReadTokens(const std::string& path, const Config& config) {
     Refuse("{}: {}", path, error.what());
   }
   return tokens;
+}
+
+Path PrepareReport(const Path& folder) {
+  Path path = folder / "report.json";
+  MakeFolder(folder);
+  DemandWritable(path);
+  remove(weakly_canonical(path));
+  return path;
+}
+
+std::string CommandLine() {
+  std::ifstream words("/proc/self/cmdline");
+  std::string line = "lockstep";
+  std::string word;
+  std::getline(words, word, '\0');
+  while (std::getline(words, word, '\0')) line += " " + ShellWord(word);
+  return line;
 }
 
 uint64_t ParseSeed(const std::string& text) {

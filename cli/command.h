@@ -14,6 +14,8 @@ namespace lockstep::cli {
 // Each of these declares a command's options, and returns what runs it once they are parsed.
 using Action = std::function<Verdict(const Knobs&)>;
 Action CheckCommand(CLI::App& app);
+Action FaultsCommand(CLI::App& app);
+Action ReproCommand(CLI::App& app);
 Action RunCommand(CLI::App& app);
 Action DiffCommand(CLI::App& app);
 Action GoldenCommand(CLI::App& app);
@@ -46,6 +48,13 @@ struct SubjectFlags {
 
 // A list in text, or the /tokens of a trace. "-" is standard input.
 std::vector<int32_t> ReadTokens(const std::string& path, const Config& config);
+
+// Makes the folder, and returns the path of its report.json. An earlier one is removed now, so that
+// a run that is refused or interrupted never leaves an old verdict behind.
+Path PrepareReport(const Path& folder);
+
+// How this process was started, fit for a shell.
+std::string CommandLine();
 
 // A whole number of 0 or more.
 uint64_t ParseSeed(const std::string& text);

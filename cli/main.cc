@@ -1,14 +1,18 @@
+#include <malloc.h>
+
 #include <algorithm>
 #include <csignal>
 #include <cstdio>
 #include <map>
 
 #include "cli/command.h"
+#include "suites/supervisor.h"
 
 namespace lockstep::cli {
 namespace {
 
 constexpr int kBadInput = 2;
+constexpr int kInterrupted = 130;
 
 int Main(int argc, char** argv) {
   CLI::App app(
@@ -24,6 +28,8 @@ int Main(int argc, char** argv) {
     actions[command] = declare(*command);
   };
   add("check", "Prove the engine equal to the reference, however tokens are fed", CheckCommand);
+  add("faults", "Plant known bugs, and show which suite catches each", FaultsCommand);
+  add("repro", "Replay one failure, and locate it", ReproCommand);
   add("run", "Write a trace of some tokens", RunCommand);
   add("diff", "Name the first place where two traces part", DiffCommand);
   add("golden", "Pin results, and hold a build to them", GoldenCommand);
@@ -55,9 +61,14 @@ int Main(int argc, char** argv) {
 
 int main(int argc, char** argv) {
   std::signal(SIGXFSZ, SIG_IGN);  // A file that may not grow is then an error like a full disk.
+  // Checks copy far states again and again. Keeping freed memory spares most of the page faults.
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, 256 << 20);
   std::string cause;
   try {
     return lockstep::cli::Main(argc, argv);
+  } catch (const lockstep::Interrupted&) {
+    return lockstep::cli::kInterrupted;
   } catch (const std::bad_alloc&) {
     cause = "out of memory";
   } catch (const CLI::ParseError& error) {

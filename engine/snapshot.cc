@@ -20,7 +20,7 @@ struct Header {
   int64_t position;
   Digest fingerprint;
 };
-static_assert(sizeof(Header) == 48);
+static_assert(sizeof(Header) == kSnapshotHeaderBytes);
 
 }  // namespace
 

@@ -11,6 +11,8 @@
 
 namespace lockstep {
 
+inline constexpr size_t kSnapshotHeaderBytes = 48;
+
 // What a state is valid for, besides the arithmetic version.
 struct SnapshotOwner {
   Digest fingerprint;

@@ -17,11 +17,14 @@ class Random {
   }
 
   uint64_t Bits() {
-    uint64_t z = state_ += 0x9E3779B97F4A7C15;
+    uint64_t z = state_ += kStep;
     z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9;
     z = (z ^ (z >> 27)) * 0x94D049BB133111EB;
     return z ^ (z >> 31);
   }
+
+  // As if Bits() were called this often.
+  void Skip(uint64_t draws) { state_ += draws * kStep; }
 
   int64_t Below(int64_t bound) { return static_cast<int64_t>(Bits() % bound); }
   // Both ends are included.
@@ -42,6 +45,8 @@ class Random {
   }
 
  private:
+  static constexpr uint64_t kStep = 0x9E3779B97F4A7C15;
+
   uint64_t state_;
 };
 

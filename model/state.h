@@ -34,7 +34,7 @@ struct Piece {
   int64_t row_bytes() const { return quantiser ? PackedBytes(*quantiser, width) : 4 * width; }
   int64_t bytes() const { return rows * row_bytes(); }
   bool grows() const { return kind == PieceKind::kCompressedRows || kind == PieceKind::kIndexKeys; }
-  // What one stored row stands for. Not for the tokens.
+  // What one stored row stands for. A token comes as its bits.
   std::vector<float> Values(const uint8_t* row) const;
 };
 

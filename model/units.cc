@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cctype>
 #include <charconv>
 
 #include "model/error.h"
@@ -48,6 +49,17 @@ std::string ByteSize(int64_t bytes) {
 
 std::string LogSize(int64_t bytes) {
   return fmt::format("{:.3f}MiB", static_cast<double>(bytes) / (1 << 20));
+}
+
+std::string ShellWord(std::string_view text) {
+  const auto plain = [](unsigned char c) {
+    return std::isalnum(c) != 0 ||
+           std::string_view("_-+=.,:/@%").find(static_cast<char>(c)) != std::string_view::npos;
+  };
+  if (!text.empty() && std::ranges::all_of(text, plain)) return std::string(text);
+  std::string word = "'";
+  for (const char c : text) word += c == '\'' ? std::string(R"('\'')") : std::string(1, c);
+  return word + "'";
 }
 
 std::string Columns(const std::vector<std::vector<std::string>>& rows) {

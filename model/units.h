@@ -1,4 +1,4 @@
-// Numbers as people read and type them.
+// Numbers and words as people read and type them.
 #ifndef LOCKSTEP_MODEL_UNITS_H_
 #define LOCKSTEP_MODEL_UNITS_H_
 
@@ -21,6 +21,9 @@ std::string ByteSize(int64_t bytes);
 
 // "1.250MiB": one word, always in this unit, for a log line that programs read.
 std::string LogSize(int64_t bytes);
+
+// The text as one word of a shell command, quoted if need be.
+std::string ShellWord(std::string_view text);
 
 // Left-aligned columns, two spaces apart, a line for each row.
 std::string Columns(const std::vector<std::vector<std::string>>& rows);

@@ -1,5 +1,6 @@
 #include "model/json.h"
 #include "model/maths.h"
+#include "reports/case_json.h"
 #include "reports/check_report.h"
 
 namespace lockstep {
@@ -9,12 +10,40 @@ constexpr int kReportVersion = 1;
 
 std::string_view Source(bool planted) { return planted ? "planted" : "fed"; }
 
+Json LocationJson(const Location& location) {
+  Json json = {{"tensor", location.tensor}, {"got", location.got}, {"expected", location.expected}};
+  for (const auto& [key, value] :
+       {std::pair{"position", location.position}, std::pair{"layer", location.layer},
+        std::pair{"row", location.row}, std::pair{"element", location.element}}) {
+    if (value >= 0) json[key] = value;
+  }
+  if (!location.surroundings.empty()) json["surroundings"] = location.surroundings;
+  return json;
+}
+
+}  // namespace
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CaseLabel, suite, name, block, context)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PromptCounts, length, reused, computed)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Location, tensor, position, layer, row, element, got, expected,
+                                   surroundings)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CaseResult, label, start, end, planted, essential, status,
+                                   against, detail, logit_rows, states, timed_tokens, timed_seconds,
+                                   peak_bytes, seconds, turns, location, smallest, smallest_feeds,
+                                   smallest_detail, repro)
+
+std::vector<uint8_t> Serialised(const CaseResult& result) { return Json::to_cbor(result); }
+
+CaseResult Deserialised(std::span<const uint8_t> bytes) {
+  return Json::from_cbor(bytes.begin(), bytes.end());
+}
+
 Json CaseJson(const CaseResult& c) {
   Json json = {{"suite", c.label.suite},
                {"name", c.label.name},
                {"block", c.label.block},
                {"context", c.label.context},
-               {"state", Source(c.planted())},
+               {"state", Source(c.planted)},
                {"start", c.start},
                {"end", c.end},
                {"status", Name(c.status)}};
@@ -25,6 +54,12 @@ Json CaseJson(const CaseResult& c) {
   json["states_compared"] = c.states;
   json["peak_bytes"] = c.peak_bytes;
   json["seconds"] = c.seconds;
+  if (!c.turns.empty()) json["prompts"] = c.turns;
+  if (!c.location.tensor.empty()) json["location"] = LocationJson(c.location);
+  if (!c.smallest.empty())
+    json["smallest"] = {
+        {"steps", c.smallest}, {"feeds", c.smallest_feeds}, {"detail", c.smallest_detail}};
+  if (!c.repro.empty()) json["repro"] = c.repro;
   // No speed figure without a verdict.
   if (c.status == Status::kPass && c.timed_seconds > 0) {
     json["tok_s"] = static_cast<double>(c.timed_tokens) / c.timed_seconds;
@@ -32,12 +67,12 @@ Json CaseJson(const CaseResult& c) {
   return json;
 }
 
-}  // namespace
-
 std::string RenderJson(const CheckReport& report) {
   Json json = {{"version", kReportVersion},
                {"verdict", Name(report.verdict())},
                {"arithmetic", kArithmeticVersion},
+               {"command", report.command},
+               {"notes", report.notes},
                {"model", report.model},
                {"revision", report.revision},
                {"isa", report.isa},
@@ -48,6 +83,7 @@ std::string RenderJson(const CheckReport& report) {
                {"seconds", report.seconds},
                {"reach", Json::array()},
                {"cases", Json::array()}};
+  if (!report.fault.empty()) json["fault"] = report.fault;
   for (const Reach& reach : Reaches(report)) {
     json["reach"].push_back({{"context", reach.context},
                              {"state", Source(reach.planted)},

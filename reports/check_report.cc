@@ -12,6 +12,10 @@ std::string_view Name(Verdict verdict) {
   return verdict == Verdict::kPass ? "pass" : verdict == Verdict::kFail ? "fail" : "undecided";
 }
 
+std::string_view Shouted(Verdict verdict) {
+  return verdict == Verdict::kPass ? "PASS" : verdict == Verdict::kFail ? "FAIL" : "UNDECIDED";
+}
+
 std::string_view Name(Against against) {
   return against == Against::kReference ? "reference" : "cold run";
 }
@@ -23,17 +27,25 @@ int64_t CheckReport::Count(Status status) const {
 Verdict CheckReport::verdict() const {
   if (Count(Status::kFail) > 0) return Verdict::kFail;
   std::map<std::string, bool> ran;
-  for (const CaseResult& c : cases) ran[c.label.suite] |= c.status == Status::kPass;
-  const bool all_ran = std::ranges::all_of(ran, [](const auto& suite) { return suite.second; });
+  for (const std::string& suite : suites) ran[suite] = false;
+  for (const CaseResult& c : cases) {
+    const bool passed = c.status == Status::kPass;
+    if (c.essential && !passed) return Verdict::kUndecided;
+    ran[c.label.suite] |= passed;
+    if (std::ranges::count(contexts, c.label.context) > 0)
+      ran[std::to_string(c.label.context)] |= passed;
+  }
+  const bool all_ran = std::ranges::all_of(ran, [](const auto& entry) { return entry.second; });
   return all_ran && !ran.empty() ? Verdict::kPass : Verdict::kUndecided;
 }
 
 std::vector<Reach> Reaches(const CheckReport& report) {
   std::map<std::pair<int64_t, bool>, Reach> by_column;
   for (const CaseResult& c : report.cases) {
-    Reach& reach = by_column[{c.label.context, c.planted()}];
+    if (c.label.context == 0) continue;
+    Reach& reach = by_column[{c.label.context, c.planted}];
     reach.context = c.label.context;
-    reach.planted = c.planted();
+    reach.planted = c.planted;
     if (c.status != Status::kPass) continue;
     reach.end = std::max(reach.end, c.end);
     if (c.against == Against::kReference)

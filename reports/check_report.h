@@ -4,9 +4,12 @@
 
 #include <cstdint>
 #include <map>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "reports/location.h"
 
 namespace lockstep {
 
@@ -23,19 +26,29 @@ enum class Against {
 std::string_view Name(Status status);
 std::string_view Name(Verdict verdict);
 std::string_view Name(Against against);
+std::string_view Shouted(Verdict verdict);
 
 // Where a case stands in the table.
 struct CaseLabel {
   std::string suite;
   std::string name;
   std::string block;    // A block size, "whole" or "mixed".
-  int64_t context = 0;  // The context that was asked for.
+  int64_t context = 0;  // The context that was asked for; 0 keeps it out of the table.
+};
+
+// One prompt, in tokens.
+struct PromptCounts {
+  int64_t length;
+  int64_t reused;
+  int64_t computed;
 };
 
 struct CaseResult {
   CaseLabel label;
-  int64_t start = 0;  // Above 0: the state there was planted, not fed.
+  int64_t start = 0;
   int64_t end = 0;
+  bool planted = false;    // The state at the start was made up, not fed.
+  bool essential = false;  // Without it the verdict is no pass.
   Status status = Status::kSkip;
   Against against = Against::kReference;
   std::string detail;  // Why it failed or was skipped.
@@ -47,10 +60,22 @@ struct CaseResult {
   int64_t peak_bytes = 0;
   double seconds = 0;  // All of the case, comparisons included.
 
-  bool planted() const { return start > 0; }
+  std::vector<PromptCounts> turns;
+
+  // Of a failure. The location is the smallest case's, if there is one; its tensor may be empty.
+  Location location;
+  std::string smallest;  // Its steps.
+  int64_t smallest_feeds = 0;
+  std::string smallest_detail;
+  std::string repro;  // The file that holds it.
 };
 
+// To pass from one process to another of the same build.
+std::vector<uint8_t> Serialised(const CaseResult& result);
+CaseResult Deserialised(std::span<const uint8_t> bytes);
+
 struct CheckReport {
+  std::string command;
   std::string model;
   std::string revision;
   std::string isa;
@@ -59,10 +84,14 @@ struct CheckReport {
   uint64_t seed = 0;
   double minutes_allowed = 0;
   double seconds = 0;
+  std::string fault;                // Planted on purpose, unless empty.
+  std::vector<std::string> suites;  // Those that were asked for.
+  std::vector<int64_t> contexts;    // Likewise.
+  std::vector<std::string> notes;
   std::vector<CaseResult> cases;
 
   int64_t Count(Status status) const;
-  // A pass needs no failure and, in every suite, at least one case that ran.
+  // A pass needs no failure and, in every suite and context, at least one case that ran.
   Verdict verdict() const;
 };
 
@@ -74,6 +103,11 @@ struct Reach {
   int64_t reference_end = 0;  // Of those held to the reference.
 };
 std::vector<Reach> Reaches(const CheckReport& report);
+
+// Indented lines.
+std::string FindingText(const std::string& detail, const Location& location);
+// All that is known of a failure, ending in the command that replays it.
+std::string FailureText(const CaseResult& failure);
 
 std::string RenderText(const CheckReport& report);
 std::string RenderJson(const CheckReport& report);

@@ -57,8 +57,8 @@ void EveryCut(CaseWriter& writer, bool planted, int64_t first, int64_t places) {
 std::vector<Case> BoundaryCases(const Scope& scope) {
   const Stretch shared = scope.Take(1);
   // The landmarks near position 0 are the same in every context, so the shortest takes them.
-  Landmarks landmarks = scope.shorter_context == 0 ? LandmarksFrom(scope.config, 0) : Landmarks();
-  if (scope.context.planted) landmarks.merge(LandmarksFrom(scope.config, shared.start + 2));
+  Landmarks landmarks = scope.first ? LandmarksFrom(scope.config, 0) : Landmarks();
+  if (scope.midway()) landmarks.merge(LandmarksFrom(scope.config, shared.start + 2));
 
   std::vector<Case> cases;
   for (const auto& [position, what] : landmarks) {

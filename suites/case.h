@@ -2,7 +2,9 @@
 #ifndef LOCKSTEP_SUITES_CASE_H_
 #define LOCKSTEP_SUITES_CASE_H_
 
+#include <array>
 #include <compare>
+#include <string>
 #include <vector>
 
 #include "engine/engine.h"
@@ -11,26 +13,35 @@
 
 namespace lockstep {
 
-// An endless run of seeded tokens, after a state planted at `start`, or from nothing if that is 0.
+// An endless run of seeded tokens from the position `start` on.
 struct Line {
   int64_t start = 0;
   uint64_t seed = 0;
+  // Where the state at a start above 0 comes from: the subject's one pass along the line from 0,
+  // which this one then continues, or else planting.
+  bool fed = false;
 
+  bool planted() const { return start > 0 && !fed; }
   std::vector<int32_t> Tokens(const Config& config, int64_t count) const;
+
   auto operator<=>(const Line&) const = default;  // NOLINT(modernize-use-nullptr): a false alarm.
 };
 
 struct Step {
   enum class Kind {
-    // Go to the line's start, in the same buffers, and then `count` tokens on. On a planted line
-    // the judge's state after them is planted, if it has one; otherwise they are fed.
+    // Go to the line's start, in the same buffers, and then `count` tokens on. Past position 0 the
+    // judge's state after them is written, if it has one; otherwise they are fed.
     kBegin,
     kBeginOther,  // Go to that position with another planted state, or reset.
     kFeed,        // The line's next `count` tokens.
     kStray,       // `count` tokens, of which only the first `kept` are the line's.
     kSave,
     kRestore,
-    kReopen,  // Replace the subject by a new one.
+    kRestoreDamaged,  // The snapshot with a bit flipped near its end: refused, and nothing changes.
+    kRestoreForeign,  // Likewise one from a checkpoint that differs in one tensor.
+    kReopen,          // Replace the subject by a new one. Its store stays.
+    kSwitch,          // Go over to the other of two sequences on the same engine.
+    kPrompt,          // `count` tokens: the first `kept` of the trunk, then those of `branch`.
   };
 
   Kind kind;
@@ -38,6 +49,7 @@ struct Step {
   Logits logits = Logits::kNone;
   int64_t kept = 0;
   bool timed = false;  // Counts towards the speed in the table.
+  int64_t branch = 0;
 };
 
 struct Case {
@@ -45,27 +57,45 @@ struct Case {
   Line line;
   Knobs knobs;
   std::vector<Step> steps;
+  // Changes to the shape of toy, as JSON, if the case brings its own model. The line's seed makes
+  // the weights.
+  std::string shape;
   bool needs_reference = false;  // Holding it to the subject's own cold run would show nothing.
+  bool one_pass = false;         // It stands for the one pass itself, as that goes along the line.
 
   // How many of the line's tokens it uses.
   int64_t Length() const;
+  // One past the farthest position that it reaches.
+  int64_t End() const;
+  // Whether each step can follow those before it, within the model's context.
+  bool IsValid(const Config& config) const;
+  // How often it gives the subject tokens, and how many in all.
+  int64_t Feeds() const;
+  int64_t TokensFed() const;
 };
+
+// "a prompt of 300 tokens", in a few words.
+std::string StepText(const Step& step, const Line& line);
 
 // Follows where each step leaves the subject.
 class Walker {
  public:
   // Tokens since the line's start.
-  int64_t offset() const { return offset_; }
+  int64_t offset() const { return here_.offset; }
   // Whether they are all the line's own.
-  bool on_line() const { return on_line_; }
+  bool on_line() const { return here_.on_line; }
 
+  bool CanTake(const Step& step) const;
   void Take(const Step& step);
 
  private:
-  int64_t offset_ = 0;
-  bool on_line_ = false;
-  int64_t saved_offset_ = 0;
-  bool saved_on_line_ = false;
+  struct Spot {
+    int64_t offset = 0;
+    bool on_line = false;
+    bool begun = false;
+  };
+
+  Spot here_, other_, saved_;
 };
 
 }  // namespace lockstep

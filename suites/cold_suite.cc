@@ -40,7 +40,7 @@ std::vector<Case> ColdCases(const Scope& scope) {
     add(fmt::format("threads: {}", threads), with(&Knobs::threads, threads), Logits::kAll, most);
   }
   for (const std::string& isa : AvailableIsas()) {
-    const int64_t most_scalar = scope.far() ? 2 : scope.context.planted ? 32 : 512;
+    const int64_t most_scalar = scope.far() ? 2 : scope.midway() ? 32 : 512;
     add("instruction set: " + isa, with(&Knobs::isa, isa), Logits::kAll,
         isa == "scalar" ? most_scalar : most);
   }

@@ -2,22 +2,25 @@
 
 namespace lockstep {
 
-ReferenceJudge::ReferenceJudge(const Model& model, const Line& line)
-    : config_(model.config()),
+ReferenceJudge::ReferenceJudge(const Model& model, const Line& line, Origin origin)
+    : Judge(origin.snapshot),
+      model_(model),
       line_(line),
       reference_(Reference::Make(*model.checkpoint, model.revision, Numerics::kPublished,
-                                 PlantedState(config_, line.start, line.seed))) {}
+                                 std::move(origin.state))) {}
 
-void ReferenceJudge::Learn(int64_t length, const std::function<bool()>& go_on) {
-  const std::vector<int32_t> tokens = line_.Tokens(config_, length);
+bool ReferenceJudge::Learn(int64_t length, const std::function<bool()>& go_on) {
+  const std::vector<int32_t> tokens = line_.Tokens(model_.config(), length);
   while (known() < length && go_on()) {
     const std::vector<float> row = reference_->Step(tokens[known()], nullptr);
     logits_.insert(logits_.end(), row.begin(), row.end());
   }
+  return known() >= length;
 }
 
-ColdRunJudge::ColdRunJudge(const Config& config, const Line& line, int64_t length, Subject& subject)
-    : length_(length), first_(PlantedState(config, line.start, line.seed)) {
+ColdRunJudge::ColdRunJudge(const Config& config, const Line& line, Origin origin, int64_t length,
+                           Subject& subject)
+    : Judge(origin.snapshot), length_(length), first_(std::move(origin.state)) {
   // The case will be skipped for the same reason.
   if (line.start > 0 && !subject.WriteState(first_)) return;
   logits_ = subject.Feed(line.Tokens(config, length), Logits::kAll);

@@ -2,6 +2,7 @@
 #ifndef LOCKSTEP_SUITES_JUDGE_H_
 #define LOCKSTEP_SUITES_JUDGE_H_
 
+#include <functional>
 #include <optional>
 #include <span>
 #include <vector>
@@ -11,54 +12,70 @@
 
 namespace lockstep {
 
+// The state at a line's start. A fed line's is also in a snapshot, which the subject saved.
+struct Origin {
+  State state;
+  Path snapshot;
+};
+
+inline Origin PlantedOrigin(const Config& config, const Line& line) {
+  return {PlantedState(config, line.start, line.seed), {}};
+}
+
 // Offsets count tokens from the line's start.
 class Judge {
  public:
+  explicit Judge(Path snapshot) : snapshot_(std::move(snapshot)) {}
   virtual ~Judge() = default;
 
   virtual Against against() const = 0;
-  // A row for each token that it knows.
-  virtual std::span<const float> logits() const = 0;
   // Always there at offset 0.
   virtual std::optional<State> StateAt(int64_t offset) const = 0;
+
+  // A row for each token that it knows.
+  std::span<const float> logits() const { return logits_; }
+  const Path& snapshot() const { return snapshot_; }
+
+ protected:
+  std::vector<float> logits_;
+
+ private:
+  Path snapshot_;
 };
 
 // Runs the reference along the line once, for all cases that use it.
 class ReferenceJudge final : public Judge {
  public:
-  ReferenceJudge(const Model& model, const Line& line);
+  ReferenceJudge(const Model& model, const Line& line, Origin origin);
 
   int64_t known() const { return reference_->position() - line_.start; }
-  // Runs on until it knows `length` tokens, or `go_on` says no.
-  void Learn(int64_t length, const std::function<bool()>& go_on);
+  // Runs on until it knows `length` tokens, or `go_on` says no. Returns whether it knows them.
+  bool Learn(int64_t length, const std::function<bool()>& go_on);
 
   Against against() const override { return Against::kReference; }
-  std::span<const float> logits() const override { return logits_; }
   std::optional<State> StateAt(int64_t offset) const override {
     return reference_->StateAt(line_.start + offset);
   }
 
  private:
-  const Config& config_;
+  Model model_;
   Line line_;
   std::unique_ptr<Reference> reference_;
-  std::vector<float> logits_;
 };
 
 // The subject's own answers to `length` tokens in one feed. It knows no state in between.
 class ColdRunJudge final : public Judge {
  public:
-  ColdRunJudge(const Config& config, const Line& line, int64_t length, Subject& subject);
+  ColdRunJudge(const Config& config, const Line& line, Origin origin, int64_t length,
+               Subject& subject);
 
   Against against() const override { return Against::kColdRun; }
-  std::span<const float> logits() const override { return logits_; }
   std::optional<State> StateAt(int64_t offset) const override;
 
  private:
   int64_t length_;
   State first_;
   std::optional<State> last_;
-  std::vector<float> logits_;
 };
 
 }  // namespace lockstep

@@ -1,5 +1,7 @@
 #include "suites/meters.h"
 
+#include <malloc.h>
+
 #include <algorithm>
 #include <fstream>
 #include <string>
@@ -16,21 +18,29 @@ int64_t ProcessBytes(std::string_view field) {
   return kibibytes * 1024;
 }
 
+int64_t OwnBytes() { return ProcessBytes("RssAnon:"); }
+
 }  // namespace
 
-MemoryGauge::MemoryGauge() : base_bytes_(ProcessBytes("VmRSS:")) { RestartPeak(); }
-
-void MemoryGauge::Excluding(const std::function<void()>& work) {
-  PeakBytes();
-  base_bytes_ -= ProcessBytes("VmRSS:");
-  work();
-  base_bytes_ += ProcessBytes("VmRSS:");
+MemoryGauge::MemoryGauge() {
+  malloc_trim(0);  // Memory that was freed but kept would be used again unseen.
+  base_bytes_ = OwnBytes();
   RestartPeak();
 }
 
+void MemoryGauge::Excluding(const std::function<void()>& work) {
+  PeakBytes();
+  base_bytes_ -= OwnBytes();
+  work();
+  base_bytes_ += OwnBytes();
+  RestartPeak();
+}
+
+int64_t MemoryGauge::RisenBytes() const { return OwnBytes() - base_bytes_; }
+
 int64_t MemoryGauge::PeakBytes() {
-  peak_bytes_ =
-      std::max(peak_bytes_, ProcessBytes(can_restart_peak_ ? "VmHWM:" : "VmRSS:") - base_bytes_);
+  const int64_t fallen = can_restart_peak_ ? ProcessBytes("VmHWM:") - ProcessBytes("VmRSS:") : 0;
+  peak_bytes_ = std::max(peak_bytes_, RisenBytes() + fallen);
   return peak_bytes_;
 }
 

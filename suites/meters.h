@@ -9,7 +9,8 @@
 
 namespace lockstep {
 
-// How far this process's resident memory rises above what it was at first.
+// How far this process's resident memory rises above what it was at first. Files that
+// stay mapped, such as the weights, do not count.
 class MemoryGauge {
  public:
   MemoryGauge();
@@ -18,6 +19,7 @@ class MemoryGauge {
   void Excluding(const std::function<void()>& work);
   // 0 where the system does not tell.
   int64_t PeakBytes();
+  int64_t RisenBytes() const;
 
  private:
   void RestartPeak();

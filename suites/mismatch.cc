@@ -10,55 +10,106 @@
 namespace lockstep {
 namespace {
 
-std::string DescribeRows(const Piece& piece, const uint8_t* got, const uint8_t* expected) {
-  if (piece.kind == PieceKind::kTokens) {
-    return fmt::format("token {}, expected {}", TokensOf({got, sizeof(int32_t)})[0],
-                       TokensOf({expected, sizeof(int32_t)})[0]);
+void NameElement(bool integer, std::span<const float> got, std::span<const float> expected,
+                 Location& location) {
+  const auto same = [&](float a, float b) {
+    return integer ? std::bit_cast<int32_t>(a) == std::bit_cast<int32_t>(b) : SameBits(a, b);
+  };
+  const auto spell = [&](float x) {
+    return integer ? std::to_string(std::bit_cast<int32_t>(x)) : Spell(x);
+  };
+  const auto [x, y] = std::ranges::mismatch(got, expected, same);
+  if (x == got.end()) return;
+  location.element = x - got.begin();
+  location.got = spell(*x);
+  location.expected = spell(*y);
+}
+
+Mismatch PieceMismatch(const Config& config, const Piece& piece, Bytes got, Bytes expected) {
+  const std::string tensor = "the state's " + Name(piece.kind);
+  if (got.size() != expected.size()) {
+    return CountMismatch("bytes of " + tensor, std::ssize(got), WithCommas(std::ssize(expected)));
   }
-  const std::vector<float> a = piece.Values(got);
-  const std::vector<float> b = piece.Values(expected);
-  const auto [x, y] = std::mismatch(a.begin(), a.end(), b.begin(), SameBits);
-  if (x == a.end()) return "the same values under another scale";
-  return fmt::format("element {} is {}, expected {}", x - a.begin(), Spell(*x), Spell(*y));
+  const int64_t row = (std::ranges::mismatch(got, expected).in1 - got.begin()) / piece.row_bytes();
+  const int64_t at = row * piece.row_bytes();
+  Location location{tensor,
+                    piece.first + row,
+                    piece.layer,
+                    -1,
+                    -1,
+                    "the same values under another scale",
+                    "the same scale",
+                    ""};
+  if (piece.grows()) {
+    location.row = row;
+    location.position = (row + 1) * config.layers[piece.layer].ratio - 1;
+  }
+  const bool tokens = piece.kind == PieceKind::kTokens;
+  NameElement(tokens, piece.Values(&got[at]), piece.Values(&expected[at]), location);
+  return {location, tokens                             ? Stage::kStreamIn
+                    : piece.kind == PieceKind::kWindow ? Stage::kWindowKv
+                                                       : Stage::kIndexK};
 }
 
 }  // namespace
 
-std::optional<std::string> LogitMismatch(std::span<const float> got,
-                                         std::span<const float> expected, int64_t first,
-                                         int64_t vocab) {
-  LOCKSTEP_ASSERT(got.size() == expected.size());
-  const auto [x, y] = std::mismatch(got.begin(), got.end(), expected.begin(), SameBits);
-  if (x == got.end()) return std::nullopt;
-  const int64_t at = x - got.begin();
-  return fmt::format("at position {}, logit {} is {}, expected {}", WithCommas(first + at / vocab),
-                     at % vocab, Spell(*x), Spell(*y));
+bool Mismatch::IsBefore(const Mismatch& other) const {
+  const auto moment = [](const Mismatch& m) {
+    return std::tuple(m.location.position, m.stage >= Stage::kFinalStream, m.location.layer,
+                      m.stage);
+  };
+  return moment(*this) < moment(other);
 }
 
-std::optional<std::string> StateMismatch(const Config& config, const State& got,
-                                         const State& expected) {
-  const std::vector<Piece> pieces = StatePieces(config, expected.position);
-  if (got.position != expected.position || got.pieces.size() != pieces.size()) {
-    return fmt::format("the state is at position {} with {} pieces, expected {} with {}",
-                       got.position, got.pieces.size(), expected.position, pieces.size());
-  }
-  for (size_t i = 0; i < pieces.size(); ++i) {
-    const std::vector<uint8_t>& a = got.pieces[i];
-    const std::vector<uint8_t>& b = expected.pieces[i];
-    if (a == b) continue;
-    const Piece& piece = pieces[i];
-    std::string place =
-        fmt::format("in the state after {} tokens, {}", WithCommas(got.position), Name(piece.kind));
-    if (piece.layer != kNone) place += fmt::format(" of layer {}", piece.layer);
-    if (a.size() != b.size())
-      return fmt::format("{}: {} bytes, expected {}", place, a.size(), b.size());
-    const int64_t row =
-        (std::mismatch(a.begin(), a.end(), b.begin()).first - a.begin()) / piece.row_bytes();
-    return fmt::format(
-        "{}, {} {}: {}", place, piece.grows() ? "row" : "position", WithCommas(piece.first + row),
-        DescribeRows(piece, &a[row * piece.row_bytes()], &b[row * piece.row_bytes()]));
+std::optional<Mismatch> StageMismatch(const Config& config, const Site& site, bool integer,
+                                      std::span<const float> got, std::span<const float> expected) {
+  LOCKSTEP_ASSERT(got.size() == expected.size());
+  Location location;
+  NameElement(integer, got, expected, location);
+  if (location.element < 0) return std::nullopt;
+  location.tensor = Info(site.stage).name;
+  location.layer = site.layer;
+  location.position = site.index;
+  if (Info(site.stage).axis != Axis::kRows) return Mismatch{location, site.stage};
+  location.row = site.index;
+  location.position = (site.index + 1) * config.layers[site.layer].ratio - 1;
+  return Mismatch{location, Stage::kIndexK};  // A row and its key are made together.
+}
+
+std::optional<Mismatch> LogitMismatch(const Config& config, std::span<const float> got,
+                                      std::span<const float> expected, int64_t first) {
+  LOCKSTEP_ASSERT(got.size() == expected.size());
+  const int64_t vocab = config.vocab;
+  for (int64_t at = 0; at < std::ssize(got); at += vocab) {
+    auto mismatch = StageMismatch(config, {Stage::kLogits, kNone, first + at / vocab}, false,
+                                  got.subspan(at, vocab), expected.subspan(at, vocab));
+    if (mismatch) return mismatch;
   }
   return std::nullopt;
+}
+
+std::optional<Mismatch> StateMismatch(const Config& config, const State& got,
+                                      const State& expected) {
+  const std::vector<Piece> pieces = StatePieces(config, expected.position);
+  if (got.position != expected.position) {
+    return CountMismatch("the state's position", got.position, WithCommas(expected.position));
+  }
+  if (got.pieces.size() != pieces.size()) {
+    return CountMismatch("pieces of the state", std::ssize(got.pieces),
+                         WithCommas(std::ssize(pieces)));
+  }
+  std::optional<Mismatch> first;
+  for (size_t i = 0; i < pieces.size(); ++i) {
+    if (got.pieces[i] == expected.pieces[i]) continue;
+    const Mismatch mismatch = PieceMismatch(config, pieces[i], got.pieces[i], expected.pieces[i]);
+    if (!first || mismatch.IsBefore(*first)) first = mismatch;
+  }
+  return first;
+}
+
+Mismatch CountMismatch(std::string what, int64_t got, std::string expected) {
+  return {{std::move(what), -1, -1, -1, -1, WithCommas(got), std::move(expected), ""},
+          Stage::kStreamIn};
 }
 
 }  // namespace lockstep

@@ -4,20 +4,34 @@
 
 #include <optional>
 #include <span>
-#include <string>
+#include <tuple>
 
 #include "model/state.h"
+#include "model/tap.h"
+#include "reports/location.h"
 
 namespace lockstep {
 
-// Both hold the rows of the positions from `first` on. A NaN is a mismatch, even in both.
-std::optional<std::string> LogitMismatch(std::span<const float> got,
-                                         std::span<const float> expected, int64_t first,
-                                         int64_t vocab);
+struct Mismatch {
+  Location location;
+  Stage stage;  // Where the tensor is made, or first needed.
 
-// Names the earliest piece that differs.
-std::optional<std::string> StateMismatch(const Config& config, const State& got,
-                                         const State& expected);
+  // In order of computation: by position, then layer, then stage.
+  bool IsBefore(const Mismatch& other) const;
+};
+
+// Of one position's values. A NaN is a mismatch, even in both.
+std::optional<Mismatch> StageMismatch(const Config& config, const Site& site, bool integer,
+                                      std::span<const float> got, std::span<const float> expected);
+
+// Both hold the rows of the positions from `first` on.
+std::optional<Mismatch> LogitMismatch(const Config& config, std::span<const float> got,
+                                      std::span<const float> expected, int64_t first);
+
+std::optional<Mismatch> StateMismatch(const Config& config, const State& got,
+                                      const State& expected);
+
+Mismatch CountMismatch(std::string what, int64_t got, std::string expected);
 
 }  // namespace lockstep
 

@@ -21,25 +21,37 @@ class Rate {
   double seconds_ = 0;
 };
 
-// Work is counted in multiply-adds, weighted by how slow their kind is. The guesses decide only
-// which cases run and what they are held to, and the report says both.
-class Pace {
+// Work is counted in multiply-adds, weighted by how slow their kind is.
+class Workload {
  public:
-  // Times a few tokens of the reference and of a subject.
-  Pace(const Model& model, Subject& timed);
+  explicit Workload(const Checkpoint& checkpoint);
 
-  double ReferenceWork(int64_t start, int64_t count) const;
-  double FeedWork(int64_t start, int64_t count) const;
-  double CaseWork(const Case& c) const;
-
-  Rate reference;
-  Rate subject;
+  double OfReference(int64_t start, int64_t count) const;
+  double OfFeed(int64_t start, int64_t count) const;
+  // Of a long feed without logits, which leaves out the late layers.
+  double OfPass(int64_t start, int64_t count) const;
+  double OfCase(const Case& c) const;
 
  private:
-  double IndexWork(int64_t position) const;
+  double OfIndexer(int64_t position, int64_t layers) const;
 
   const Config& config_;
   double token_work_ = 0;
+};
+
+// How long a subject may stay silent over this much work before it counts as hung: hundreds of
+// times what a laptop needs.
+inline double Patience(double work, double least_seconds) { return least_seconds + work / 1e8; }
+
+// The guesses decide only which cases run and what they are held to, and the report says both.
+struct Pace {
+  // Times a few tokens of the reference and, in a child process, of a subject.
+  Pace(const Model& model, const SubjectMaker& make_subject, const Knobs& knobs,
+       double least_patience);
+
+  Workload work;
+  Rate reference;
+  Rate subject;
 };
 
 }  // namespace lockstep

@@ -28,6 +28,25 @@ CaseWriter AfterPrefix(const Scope& scope, int64_t block, int64_t parity, const 
   return writer;
 }
 
+// From the snapshots that the one pass leaves on its way.
+void AddPowersOfTwo(const Scope& scope, std::vector<Case>& cases) {
+  std::set<int64_t> positions = {scope.context.tokens};
+  for (int64_t power = 512; power < scope.context.tokens; power *= 2) {
+    if (scope.Covers(power)) positions.insert(power);
+  }
+  for (const int64_t position : positions) {
+    const Stretch stretch = scope.Around(position, scope.FullLength());
+    for (const int64_t size : scope.blocks) {
+      CaseWriter(scope, stretch, std::to_string(size),
+                 fmt::format("blocks of {} over the {} tokens at {}", size,
+                             WithCommas(stretch.length), WithCommas(position)))
+          .Begin()
+          .Blocks(size)
+          .AddTo(cases);
+    }
+  }
+}
+
 }  // namespace
 
 std::vector<Case> ReplayCases(const Scope& scope) {
@@ -37,6 +56,7 @@ std::vector<Case> ReplayCases(const Scope& scope) {
   sizes.insert({2, std::max<int64_t>(window - 1, 1), window + 1});
 
   std::vector<Case> cases;
+  if (scope.context.long_fed()) AddPowersOfTwo(scope, cases);
   int64_t only_parity = 0;
   for (const int64_t size : sizes) {
     only_parity = 1 - only_parity;

@@ -22,7 +22,7 @@ std::vector<Case> RopeCases(const Scope& scope) {
           .AddTo(cases);
     }
   }
-  if (!scope.context.planted) return cases;
+  if (!scope.midway()) return cases;
 
   // Between the contexts, across each power of two: the angles lose a bit there.
   for (int64_t power = 256; power < scope.context.tokens; power *= 2) {

@@ -1,88 +1,134 @@
 #include "suites/run_case.h"
 
+#include <algorithm>
+
+#include "model/error.h"
 #include "model/random.h"
 #include "model/units.h"
+#include "suites/conversation.h"
+#include "suites/locate.h"
 #include "suites/meters.h"
-#include "suites/mismatch.h"
+#include "suites/tampering.h"
 
 namespace lockstep {
 namespace {
 
+// What a snapshot may take beyond the state that it holds.
+constexpr int64_t kMostSnapshotOverheadBytes = 4096;
+
 class CaseRun {
  public:
-  CaseRun(const Config& config, const Case& c, const SubjectMaker& make_subject, const Judge& judge)
-      : config_(config),
+  CaseRun(const Rig& rig, const Case& c, const Judge& judge, bool locate)
+      : rig_(rig),
+        config_(rig.model.config()),
         case_(c),
-        make_subject_(make_subject),
         judge_(judge),
-        tokens_(c.line.Tokens(config, c.Length())),
+        locate_(locate),
+        scratch_(rig.scratch),
+        knobs_(c.knobs),
+        tokens_(c.line.Tokens(config_, c.Length())),
         strays_(c.line.seed, "strays"),
-        result_(Skipped(c, "")),
-        subject_(make_subject(c.knobs)) {
-    result_.against = judge.against();
+        result_(Skipped(c, "")) {
+    // A store of its own, in which nothing is evicted.
+    knobs_.prefix_cache_dir = scratch_.path();
+    knobs_.prefix_cache_gb = 1e6;
+    subject_ = rig.make_subject(rig.model, knobs_);
+    result_.against = c.Length() == 0 ? Against::kColdRun : judge.against();
     result_.status = Status::kPass;
   }
 
-  CaseResult Run(const std::function<bool()>& go_on) {
+  CaseResult Run() {
     const std::vector<Step>& steps = case_.steps;
-    for (size_t i = 0; i < steps.size() && result_.status == Status::kPass; ++i) {
-      if (!go_on()) return Skipped(case_, kOutOfTime);
-      const bool feeds_on = i + 1 < steps.size() && steps[i + 1].kind == Step::Kind::kFeed;
+    for (size_t i = 0; i < steps.size() && passing(); ++i) {
+      const Step& step = steps[i];
+      const std::string doing = Describe(step);
+      if (!rig_.go_on(doing)) return Skipped(case_, kOutOfTime);
+      const int64_t start =
+          step.kind == Kind::kBegin || step.kind == Kind::kPrompt ? case_.line.start : position();
       try {
-        Take(steps[i]);
-        walker_.Take(steps[i]);
-        const bool restored = steps[i].kind == Step::Kind::kRestore;
-        if (restored || (steps[i].kind == Step::Kind::kFeed && !feeds_on)) CompareState();
+        Take(step);
+        walker_.Take(step);
+        const bool feeds_on = i + 1 < steps.size() && steps[i + 1].kind == Kind::kFeed;
+        const bool restores = step.kind == Kind::kRestore || step.kind == Kind::kRestoreDamaged ||
+                              step.kind == Kind::kRestoreForeign;
+        if (locate_ || restores || (step.kind == Kind::kFeed && !feeds_on)) CompareState();
       } catch (const InputError& error) {
-        Fail(fmt::format("it refused: {}", error.what()));
+        result_.status = Status::kFail;
+        result_.detail = fmt::format("{}: it refused: {}", doing, error.what());
       }
-      if (result_.status == Status::kFail) result_.detail = doing_ + ": " + result_.detail;
+      if (!first_) continue;
+      result_.status = Status::kFail;
+      result_.detail = doing + ": " + first_->location.Text();
+      result_.location = first_->location;
+      result_.location.surroundings = Surroundings(config_, knobs_, first_->location, start,
+                                                   step.kind == Kind::kPrompt ? 0 : step.count);
     }
+    if (passing() && result_.logit_rows + result_.states == 0)
+      return Skipped(case_, "nothing could be compared");
     result_.peak_bytes = gauge_.PeakBytes();
     return result_;
   }
 
  private:
-  int64_t position() const { return case_.line.start + walker_.offset(); }
+  using Kind = Step::Kind;
 
-  // Keeps the first.
-  void Fail(const std::optional<std::string>& mismatch) {
-    if (!mismatch || result_.status != Status::kPass) return;
-    result_.status = Status::kFail;
-    result_.detail = *mismatch;
+  int64_t position() const { return case_.line.start + walker_.offset(); }
+  bool passing() const { return result_.status == Status::kPass; }
+  Path snapshot() const { return scratch_.path() / "snapshot"; }
+  void Skip(std::string_view reason) { result_ = Skipped(case_, reason); }
+
+  void Note(const std::optional<Mismatch>& mismatch) {
+    if (mismatch && (!first_ || mismatch->IsBefore(*first_))) first_ = mismatch;
+  }
+
+  std::string Describe(const Step& step) const {
+    if (step.kind != Kind::kFeed && step.kind != Kind::kStray)
+      return "at " + StepText(step, case_.line);
+    const std::string block =
+        fmt::format("in a block of {} at {}", WithCommas(step.count), WithCommas(position()));
+    if (step.kind == Kind::kFeed) return block;
+    return fmt::format("{}, with the tokens from {} on changed", block,
+                       WithCommas(position() + step.kept));
   }
 
   void Take(const Step& step) {
     switch (step.kind) {
-      case Step::Kind::kBegin:
-      case Step::Kind::kBeginOther:
-        doing_ = "starting over";
+      case Kind::kBegin:
+      case Kind::kBeginOther:
         return Begin(step);
-      case Step::Kind::kFeed:
-        return Feed(step, step.count);
-      case Step::Kind::kStray:
-        return Feed(step, step.kept);
-      case Step::Kind::kSave:
-        doing_ = "saving";
-        subject_->Save(SnapshotPath());
-        return;
-      case Step::Kind::kRestore:
-        doing_ = "restoring";
-        return subject_->Restore(SnapshotPath());
-      case Step::Kind::kReopen:
-        doing_ = "reopening";
+      case Kind::kFeed:
+      case Kind::kStray:
+        return Feed(step, walker_.offset());
+      case Kind::kSave:
+        return Save();
+      case Kind::kRestore:
+        return subject_->Restore(snapshot());
+      case Kind::kRestoreDamaged:
+      case Kind::kRestoreForeign:
+        return RestoreBad(step.kind == Kind::kRestoreForeign);
+      case Kind::kReopen:
+        other_.reset();
         subject_.reset();
-        subject_ = make_subject_(case_.knobs);
+        subject_ = rig_.make_subject(rig_.model, knobs_);
         return;
+      case Kind::kSwitch:
+        if (!other_) other_ = subject_->Sibling();
+        return other_ ? subject_.swap(other_) : Skip("the subject has only one sequence");
+      case Kind::kPrompt:
+        return Prompt(step);
     }
   }
 
   void Begin(const Step& step) {
-    if (case_.line.start == 0) subject_->Reset();
-    const int64_t reached = case_.line.start == 0 ? 0 : Plant(step);
-    if (reached < step.count && result_.status == Status::kPass) {
-      subject_->Feed(std::span(tokens_).first(step.count), Logits::kNone);
+    int64_t reached = 0;
+    if (case_.line.start == 0) {
+      subject_->Reset();
+    } else if (case_.line.fed && step.kind == Kind::kBegin && step.count == 0) {
+      subject_->Restore(judge_.snapshot());
+    } else {
+      reached = Plant(step);
     }
+    if (reached < step.count && passing()) Feed({Kind::kFeed, step.count}, 0);
   }
 
   // Returns the offset of the state that it planted.
@@ -90,24 +136,21 @@ class CaseRun {
     const Line& line = case_.line;
     std::optional<State> state;
     gauge_.Excluding([&] {
-      const bool other = step.kind == Step::Kind::kBeginOther;
+      const bool other = step.kind == Kind::kBeginOther;
       state = other ? PlantedState(config_, line.start, line.seed + 1) : judge_.StateAt(step.count);
       if (!state) state = judge_.StateAt(0);
     });
-    if (!subject_->WriteState(state.value())) {
-      result_ = Skipped(case_, "the subject cannot start from a planted state");
-    }
+    if (!subject_->WriteState(state.value())) Skip("the subject cannot start from a planted state");
     const int64_t offset = state->position - line.start;
     gauge_.Excluding([&] { state.reset(); });
     return offset;
   }
 
   // The first `kept` tokens are the line's, and each later one differs from the line's.
-  std::vector<int32_t> BlockTokens(int64_t count, int64_t kept) {
+  std::vector<int32_t> BlockTokens(int64_t offset, int64_t count, int64_t kept) {
     std::vector<int32_t> block(count);
     for (int64_t i = 0; i < count; ++i) {
-      const int64_t at = walker_.offset() + i;
-      const int64_t own = at < std::ssize(tokens_) ? tokens_[at] : 0;
+      const int64_t own = offset + i < std::ssize(tokens_) ? tokens_[offset + i] : 0;
       const int64_t shift =
           i < kept ? 0 : strays_.Between(1, std::max<int64_t>(config_.vocab - 1, 1));
       block[i] = static_cast<int32_t>((own + shift) % config_.vocab);
@@ -115,63 +158,107 @@ class CaseRun {
     return block;
   }
 
-  void Feed(const Step& step, int64_t kept) {
-    doing_ = fmt::format("in a block of {} at {}", WithCommas(step.count), WithCommas(position()));
-    if (kept > 0 && kept < step.count) {
-      doing_ += fmt::format(", with the tokens from {} on changed", WithCommas(position() + kept));
-    }
-    const std::vector<int32_t> block = BlockTokens(step.count, kept);
+  void Time(const Step& step, int64_t tokens, const Stopwatch& stopwatch) {
+    if (!step.timed) return;
+    result_.timed_seconds += stopwatch.seconds();
+    result_.timed_tokens += tokens;
+  }
+
+  void Feed(const Step& step, int64_t offset) {
+    const int64_t kept = step.kind == Kind::kFeed ? step.count : step.kept;
+    const std::vector<int32_t> block = BlockTokens(offset, step.count, kept);
+    const std::optional<State> before = locate_ && kept > 0 ? judge_.StateAt(offset) : std::nullopt;
+    record_ = {};
+    subject_->Watch(before ? &record_ : nullptr);
     const Stopwatch stopwatch;
     const std::vector<float> logits = subject_->Feed(block, step.logits);
-    if (step.timed) {
-      result_.timed_seconds += stopwatch.seconds();
-      result_.timed_tokens += step.count;
-    }
+    Time(step, step.count, stopwatch);
+    if (before) Note(record_.FirstMismatch(rig_.model, *before, std::span(block).first(kept)));
+
     const int64_t vocab = config_.vocab;
     const int64_t rows = LogitRows(step.logits, step.count);
+    const int64_t start = case_.line.start + offset;
     if (std::ssize(logits) != rows * vocab) {
-      return Fail(fmt::format("{} logits, expected {}", logits.size(), rows * vocab));
+      return Note(CountMismatch("logits returned", std::ssize(logits), WithCommas(rows * vocab)));
     }
-    if (subject_->position() != position() + step.count) {
-      return Fail(fmt::format("it is left at position {}", subject_->position()));
+    if (subject_->position() != start + step.count) {
+      return Note(
+          CountMismatch("the position", subject_->position(), WithCommas(start + step.count)));
     }
     const int64_t first = step.count - rows;
     if (kept <= first) return;
     const size_t values = (kept - first) * vocab;
-    Fail(LogitMismatch(std::span(logits).first(values),
-                       judge_.logits().subspan((walker_.offset() + first) * vocab, values),
-                       position() + first, vocab));
+    Note(LogitMismatch(config_, std::span(logits).first(values),
+                       judge_.logits().subspan((offset + first) * vocab, values), start + first));
     result_.logit_rows += kept - first;
   }
 
+  void Save() {
+    const int64_t bytes = subject_->Save(snapshot());
+    const int64_t most = StateBytes(config_, position()) + kMostSnapshotOverheadBytes;
+    if (bytes > most) Note(CountMismatch("snapshot bytes", bytes, "at most " + WithCommas(most)));
+  }
+
+  void RestoreBad(bool foreign) {
+    const Path bad = scratch_.path() / "bad";
+    gauge_.Excluding([&] {
+      if (!foreign) return WriteDamagedCopy(snapshot(), bad);
+      const auto twin = rig_.make_subject(TwinOf(rig_.model, scratch_.path() / "twin"), knobs_);
+      twin->Feed(case_.line.Tokens(config_, 1), Logits::kNone);
+      twin->Save(bad);
+    });
+    try {
+      subject_->Restore(bad);
+    } catch (const InputError&) {
+      return;
+    }
+    Note(CountMismatch(foreign ? "foreign snapshots accepted" : "damaged snapshots accepted", 1,
+                       "0"));
+  }
+
+  void Prompt(const Step& step) {
+    const std::vector<int32_t> prompt = PromptTokens(config_, case_.line.seed, step);
+    const Stopwatch stopwatch;
+    const std::optional<PromptResult> result = subject_->Prompt(prompt, nullptr);
+    if (!result) return Skip("the subject has no prefix cache");
+    if (result->reused > 0) Time(step, result->computed, stopwatch);
+    gauge_.Excluding([&] {
+      if (!conversation_)
+        conversation_.emplace(config_, knobs_, rig_.make_subject(rig_.model, knobs_));
+      Note(conversation_->Judge(prompt, *result, *subject_));
+    });
+    result_.turns.push_back({step.count, result->reused, result->computed});
+    ++result_.logit_rows;
+    ++result_.states;
+  }
+
   void CompareState() {
-    if (!walker_.on_line() || result_.status != Status::kPass) return;
+    if (!walker_.on_line() || !passing() || (first_ && !locate_)) return;
     gauge_.Excluding([&] {
       const std::optional<State> expected = judge_.StateAt(walker_.offset());
       const std::optional<State> got = expected ? subject_->ReadState() : std::nullopt;
       if (!got) return;
-      Fail(StateMismatch(config_, *got, *expected));
+      Note(StateMismatch(config_, *got, *expected));
       ++result_.states;
     });
   }
 
-  Path SnapshotPath() {
-    if (!scratch_) scratch_.emplace();
-    return scratch_->path() / "snapshot";
-  }
-
+  const Rig& rig_;
   const Config& config_;
   const Case& case_;
-  const SubjectMaker& make_subject_;
   const Judge& judge_;
+  bool locate_;
+  ScratchFolder scratch_;
+  Knobs knobs_;
   std::vector<int32_t> tokens_;
   Random strays_;
   CaseResult result_;
+  std::optional<Mismatch> first_;
   Walker walker_;
-  std::string doing_;
-  std::optional<ScratchFolder> scratch_;
+  FeedRecord record_;
+  std::optional<Conversation> conversation_;
   MemoryGauge gauge_;  // Starts before the subject exists.
-  std::unique_ptr<Subject> subject_;
+  std::unique_ptr<Subject> subject_, other_;
 };
 
 }  // namespace
@@ -180,14 +267,21 @@ CaseResult Skipped(const Case& c, std::string_view reason) {
   CaseResult result;
   result.label = c.label;
   result.start = c.line.start;
-  result.end = c.line.start + c.Length();
+  result.end = c.End();
+  result.planted = c.line.planted();
+  result.essential = c.one_pass;
   result.detail = reason;
   return result;
 }
 
-CaseResult RunCase(const Config& config, const Case& c, const SubjectMaker& make_subject,
-                   const Judge& judge, const std::function<bool()>& go_on) {
-  return CaseRun(config, c, make_subject, judge).Run(go_on);
+CaseResult Failed(const Case& c, std::string_view cause) {
+  CaseResult result = Skipped(c, cause);
+  result.status = Status::kFail;
+  return result;
+}
+
+CaseResult RunCase(const Rig& rig, const Case& c, const Judge& judge, bool locate) {
+  return CaseRun(rig, c, judge, locate).Run();
 }
 
 }  // namespace lockstep

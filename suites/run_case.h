@@ -3,21 +3,37 @@
 #define LOCKSTEP_SUITES_RUN_CASE_H_
 
 #include <functional>
+#include <string>
+#include <string_view>
 
+#include "suites/case.h"
 #include "suites/judge.h"
 
 namespace lockstep {
 
 inline constexpr std::string_view kOutOfTime = "no time for it within --minutes";
 
+// Is told what comes next, and says whether there is time left for it.
+using GoOn = std::function<bool(const std::string& doing)>;
+
+// What a case runs on.
+struct Rig {
+  const Model& model;
+  const SubjectMaker& make_subject;
+  Path scratch;  // A folder for its files.
+  GoOn go_on;
+};
+
 // A result for a case that has not run.
 CaseResult Skipped(const Case& c, std::string_view reason);
+CaseResult Failed(const Case& c, std::string_view cause);
 
 // Compares every logit that the line decides, and the state after each run of feeds and after each
-// restore. Stops at the first mismatch or refusal. `judge` must know c.Length() tokens. If `go_on`
-// says no before a step, the case is skipped.
-CaseResult RunCase(const Config& config, const Case& c, const SubjectMaker& make_subject,
-                   const Judge& judge, const std::function<bool()>& go_on);
+// restore. Stops at the first mismatch or refusal. `judge` must know c.Length() tokens.
+//
+// To `locate` is slower: it also compares the state after every step, and every stage of every
+// feed.
+CaseResult RunCase(const Rig& rig, const Case& c, const Judge& judge, bool locate = false);
 
 }  // namespace lockstep
 

@@ -7,32 +7,40 @@
 namespace lockstep {
 
 int64_t Scope::FullLength() const {
-  if (!context.planted) return context.tokens;
-  return std::max(*std::ranges::max_element(blocks), config.window + 1) + 2;
+  if (!midway()) return context.tokens;
+  const int64_t longest = std::max(*std::ranges::max_element(blocks), config.window + 1) + 2;
+  return std::max<int64_t>(longest, context.planted ? 0 : 1024);
 }
 
 Stretch Scope::Take(int64_t least) const {
   const int64_t tokens = std::max(length, least);
-  if (!context.planted) return {0, tokens};
-  const int64_t end = std::min(context.tokens + tokens / 2, config.max_context);
-  return {std::max<int64_t>(1, end - tokens), tokens};
+  return midway() ? Around(context.tokens, tokens) : Stretch{0, tokens};
+}
+
+Stretch Scope::Around(int64_t position, int64_t tokens) const {
+  const int64_t end = std::min(position + tokens / 2, config.max_context);
+  return {std::max<int64_t>(context.planted ? 1 : 0, end - tokens), tokens};
 }
 
 CaseWriter::CaseWriter(const Scope& scope, const Stretch& stretch, std::string block,
                        std::string name)
     : scope_(scope), stretch_(stretch) {
+  case_.line = {stretch.start, scope.seed, stretch.start > 0 && scope.context.long_fed()};
   name += stretch.start == 0 ? fmt::format(", {} fed", WithCommas(stretch.length))
-                             : fmt::format(", planted at {}", WithCommas(stretch.start));
+                             : fmt::format(", {} {}", case_.line.fed ? "fed up to" : "planted at",
+                                           WithCommas(stretch.start));
   case_.label = {"", std::move(name), std::move(block), scope.context.tokens};
-  case_.line = {stretch.start, scope.seed};
   case_.knobs = scope.knobs;
 }
 
 CaseWriter& CaseWriter::Add(const Step& step) {
   case_.steps.push_back(step);
   walker_.Take(step);
-  fits_ = fits_ && stretch_.start + offset() <= scope_.config.max_context;
   return *this;
+}
+
+CaseWriter& CaseWriter::Prompt(int64_t count, int64_t kept, int64_t branch) {
+  return Add({Step::Kind::kPrompt, count, Logits::kLast, std::min(kept, count), true, branch});
 }
 
 CaseWriter& CaseWriter::BeginDirty() {
@@ -66,7 +74,8 @@ CaseWriter& CaseWriter::Blocks(int64_t size, int64_t total) {
 
 void CaseWriter::AddTo(std::vector<Case>& cases, bool needs_reference) {
   case_.needs_reference = needs_reference;
-  if (fits_) cases.push_back(case_);
+  if (!case_.IsValid(scope_.config)) case_.steps.clear();
+  cases.push_back(case_);
 }
 
 }  // namespace lockstep

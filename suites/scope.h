@@ -6,12 +6,17 @@
 #include <vector>
 
 #include "suites/case.h"
+#include "suites/subject.h"
 
 namespace lockstep {
 
 struct Context {
   int64_t tokens = 0;
   bool planted = false;
+  bool may_be_planted = false;  // If there is no time to feed it.
+
+  // Too long for the reference to go all the way. The subject goes there in one pass.
+  bool long_fed() const { return !planted && tokens > 8192; }
 };
 
 // Part of a line.
@@ -22,23 +27,35 @@ struct Stretch {
 
 // One context. Its cases share a line, so the reference runs along it once.
 struct Scope {
+  const Model& model;
   const Config& config;
   Knobs knobs;
   std::vector<int64_t> blocks;
   uint64_t seed;
   Context context;
-  int64_t shorter_context;  // The next shorter one that is being checked, or 0.
-  int64_t length;           // How many tokens the reference has time for here.
+  int64_t shorter_context;  // The positions up to here are another context's to cover.
+  bool first;               // Of the contexts, which ascend.
+  bool last;
+  int64_t length = 0;  // How many tokens the reference has time for here.
+  bool named = false;  // The suite was asked for by name, and may take longer.
 
+  // Whether its lines start in the middle of a sequence.
+  bool midway() const { return context.planted || context.long_fed(); }
   // Far out a token takes milliseconds and a state is tens of megabytes, so suites do less there.
-  bool far() const { return context.planted && context.tokens > 1 << 17; }
+  bool far() const { return midway() && context.tokens > 1 << 17; }
+  bool Covers(int64_t position) const {
+    return position > shorter_context && position <= context.tokens;
+  }
 
-  // The length that needs no cutting: all of a fed context, or the longest block after two tokens.
+  // The length that needs no cutting: all of a short fed context, or else the longest block after
+  // two tokens, and in a long fed context at least 1,024.
   int64_t FullLength() const;
 
-  // The shared stretch or, if that is shorter than `least`, a longer one. A planted stretch lies
-  // across the context's last position, or ends there if the model's context does.
+  // The shared stretch or, if that is shorter than `least`, a longer one. One that starts midway
+  // lies around the context's last position.
   Stretch Take(int64_t least) const;
+  // These many tokens around `position` or, at the end of the model's context, before it.
+  Stretch Around(int64_t position, int64_t tokens) const;
 };
 
 class CaseWriter {
@@ -46,6 +63,7 @@ class CaseWriter {
   CaseWriter(const Scope& scope, const Stretch& stretch, std::string block, std::string name);
 
   Knobs& knobs() { return case_.knobs; }
+  Case& draft() { return case_; }
   int64_t offset() const { return walker_.offset(); }
   // Tokens up to the end of the stretch.
   int64_t left() const { return stretch_.length - offset(); }
@@ -61,7 +79,10 @@ class CaseWriter {
   // Blocks of this size, up to `total` tokens or the end of the stretch.
   CaseWriter& Blocks(int64_t size, int64_t total = kMaxContext);
 
-  // Leaves out a case that the model's context is too short for.
+  // `count` tokens, of which the first `kept` are the trunk's.
+  CaseWriter& Prompt(int64_t count, int64_t kept = kMaxContext, int64_t branch = 0);
+
+  // A case that the model's context is too short for loses its steps, and will be skipped.
   void AddTo(std::vector<Case>& cases, bool needs_reference = false);
 
  private:
@@ -71,7 +92,6 @@ class CaseWriter {
   Stretch stretch_;
   Case case_;
   Walker walker_;
-  bool fits_ = true;
 };
 
 }  // namespace lockstep

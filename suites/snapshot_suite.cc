@@ -6,6 +6,28 @@
 
 namespace lockstep {
 
+namespace {
+
+void AddRefusals(const Scope& scope, std::vector<Case>& cases) {
+  constexpr size_t kLargestCopiedModelBytes = size_t{64} << 20;
+  size_t bytes = 0;
+  for (const SafetensorsFile& file : scope.model.checkpoint->files())
+    bytes += file.file().bytes().size();
+  for (const bool foreign : {false, true}) {
+    CaseWriter writer(
+        scope, {0, 6}, "refusals",
+        foreign ? "a snapshot of a checkpoint one tensor apart" : "a damaged snapshot");
+    if (foreign && bytes > kLargestCopiedModelBytes) writer.draft().shape = "{}";
+    if (scope.context.planted) writer.draft().label.context = 0;
+    writer.Begin(3).Do(Step::Kind::kSave).Feed(2, Logits::kAll);
+    writer.Do(foreign ? Step::Kind::kRestoreForeign : Step::Kind::kRestoreDamaged)
+        .Feed(1, Logits::kAll)
+        .AddTo(cases);
+  }
+}
+
+}  // namespace
+
 std::vector<Case> SnapshotCases(const Scope& scope) {
   using Kind = Step::Kind;
   std::vector<Case> cases;
@@ -34,6 +56,7 @@ std::vector<Case> SnapshotCases(const Scope& scope) {
       writer.Do(Kind::kRestore).Blocks(size, total).AddTo(cases);
     }
   }
+  if (scope.first) AddRefusals(scope, cases);
   return cases;
 }
 

@@ -2,14 +2,16 @@
 
 #include "engine/snapshot.h"
 #include "model/fingerprint.h"
+#include "model/json.h"
 #include "model/presets.h"
+#include "model/synth.h"
 
 namespace lockstep {
 namespace {
 
 class OnEngine final : public Subject {
  public:
-  explicit OnEngine(const Engine& engine) : sequence_(engine.NewSequence()) {}
+  explicit OnEngine(const Engine& engine) : engine_(engine), sequence_(engine.NewSequence()) {}
 
   int64_t position() const override { return sequence_.position(); }
   void Reset() override { sequence_.Reset(); }
@@ -27,12 +29,14 @@ class OnEngine final : public Subject {
     sequence_.WriteState(state);
     return true;
   }
+  std::unique_ptr<Subject> Sibling() override { return std::make_unique<OnEngine>(engine_); }
   bool Watch(Tap* tap) override {
     tap_ = tap;
     return true;
   }
 
  private:
+  Engine engine_;
   Sequence sequence_;
   Tap* tap_ = nullptr;
 };
@@ -99,6 +103,14 @@ class OnReference final : public Subject {
 };
 
 }  // namespace
+
+Model SyntheticModel(const std::string& shape, uint64_t seed, Revision revision,
+                     const Path& folder) {
+  Json whole = PresetShape("toy");
+  whole.update(ParseJson(shape, "the shape"));
+  WriteSynthetic(whole, seed, folder);
+  return {"toy", std::make_shared<const Checkpoint>(folder), revision};
+}
 
 Model OpenModel(const std::string& name, Revision revision, const Knobs& knobs) {
   return {name, std::make_shared<const Checkpoint>(ModelFolder(name, knobs.cache_dir)), revision};

@@ -34,6 +34,8 @@ class Subject {
   }
   virtual std::optional<State> ReadState() { return std::nullopt; }
   virtual bool WriteState(const State& /*state*/) { return false; }
+  // Another sequence on the same loaded model.
+  virtual std::unique_ptr<Subject> Sibling() { return nullptr; }
   // Shows later feeds to `tap`, which may be null.
   virtual bool Watch(Tap* /*tap*/) { return false; }
 };
@@ -55,14 +57,12 @@ class SubjectWrapper : public Subject {
   }
   std::optional<State> ReadState() override { return inner_->ReadState(); }
   bool WriteState(const State& state) override { return inner_->WriteState(state); }
+  std::unique_ptr<Subject> Sibling() override { return inner_->Sibling(); }
   bool Watch(Tap* tap) override { return inner_->Watch(tap); }
 
  private:
   std::unique_ptr<Subject> inner_;
 };
-
-// A change of knobs makes a new subject, as it would start a new process.
-using SubjectMaker = std::function<std::unique_ptr<Subject>(const Knobs&)>;
 
 // A checkpoint, and which release of the code to run it with.
 struct Model {
@@ -72,6 +72,13 @@ struct Model {
 
   const Config& config() const { return checkpoint->config(); }
 };
+
+// A change of knobs makes a new subject, as it would start a new process.
+using SubjectMaker = std::function<std::unique_ptr<Subject>(const Model&, const Knobs&)>;
+
+// Writes toy, with the changes to its shape that the JSON object `shape` gives, into `folder`.
+Model SyntheticModel(const std::string& shape, uint64_t seed, Revision revision,
+                     const Path& folder);
 
 // `name` is a preset or a folder.
 Model OpenModel(const std::string& name, Revision revision, const Knobs& knobs);

@@ -17,17 +17,28 @@ std::vector<Case> RopeCases(const Scope& scope);
 std::vector<Case> BoundaryCases(const Scope& scope);
 std::vector<Case> SnapshotCases(const Scope& scope);
 
+std::vector<Case> CapacityCases(const Scope& scope);
+std::vector<Case> PrefixCases(const Scope& scope);
+std::vector<Case> RandomCases(const Scope& scope);
+
+// RandomCases() are the first this many of an endless series.
+inline constexpr int64_t kRandomCases = 24;
+Case RandomCase(const Knobs& knobs, uint64_t seed, int64_t number);
+
 struct Suite {
   std::string_view name;
   std::vector<Case> (*cases)(const Scope&);
 };
 
-inline constexpr std::array<Suite, 6> kSuites = {{{"cold", ColdCases},
+inline constexpr std::array<Suite, 9> kSuites = {{{"cold", ColdCases},
                                                   {"replay", ReplayCases},
                                                   {"causal", CausalCases},
                                                   {"rope", RopeCases},
                                                   {"boundary", BoundaryCases},
-                                                  {"snapshot", SnapshotCases}}};
+                                                  {"snapshot", SnapshotCases},
+                                                  {"capacity", CapacityCases},
+                                                  {"prefix", PrefixCases},
+                                                  {"random", RandomCases}}};
 
 }  // namespace lockstep
 

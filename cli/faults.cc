@@ -1,0 +1,58 @@
+
+#include "suites/faults/faults.h"
+
+#include "cli/command.h"
+#include "cli/progress.h"
+#include "model/units.h"
+#include "suites/faults/hunt.h"
+
+namespace lockstep::cli {
+namespace {
+
+struct FaultsFlags {
+  HuntOptions options;
+  std::string seed = "0";
+  std::string out;
+  bool list = false;
+};
+
+Verdict ListFaults() {
+  std::vector<std::vector<std::string>> rows;
+  for (const Fault& fault : AllFaults())
+    rows.push_back({std::string(fault.name), std::string(fault.what)});
+  fmt::print("{}", Columns(rows));
+  return Verdict::kPass;
+}
+
+}  // namespace
+
+Action FaultsCommand(CLI::App& app) {
+  const auto flags = std::make_shared<FaultsFlags>();
+  app.add_option("FAULT", flags->options.faults, "Only these; all by default")->delimiter(',');
+  app.add_flag("--all", flags->options.all,
+               "Try every suite on every fault, which takes much longer");
+  app.add_flag("--list", flags->list, "Only name and describe the faults");
+  app.add_option("--suites", flags->options.check.suites, "Only these")->delimiter(',');
+  app.add_option("--seed", flags->seed, "As for check")->capture_default_str();
+  app.add_option("--out", flags->out, "A folder for report.json and a repro file for each fault");
+  return [flags](const Knobs& knobs) {
+    if (flags->list) return ListFaults();
+    HuntOptions options = flags->options;
+    const Path report_path = flags->out.empty() ? Path() : PrepareReport(flags->out);
+    options.out = flags->out;
+    options.check.seed = ParseSeed(flags->seed);
+    options.check.knobs = knobs;
+    for (const Fault& fault : AllFaults()) {
+      if (flags->options.faults.empty()) options.faults.emplace_back(fault.name);
+    }
+    ProgressLine line;
+    options.check.progress = line.Callback();
+    const FaultsReport report = HuntFaults(ModelFlags().Open(knobs), options);
+    line.Erase();
+    fmt::print("{}", RenderText(report, options.all));
+    if (!report_path.empty()) WriteFile(report_path, RenderJson(report));
+    return report.verdict();
+  };
+}
+
+}  // namespace lockstep::cli

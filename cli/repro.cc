@@ -1,0 +1,105 @@
+
+#include "cli/command.h"
+#include "cli/progress.h"
+#include "engine/runtime.h"
+#include "suites/diagnosis/diagnose.h"
+#include "suites/diagnosis/repro_file.h"
+#include "suites/faults/faults.h"
+#include "suites/faults/hunt.h"
+
+namespace lockstep::cli {
+namespace {
+
+constexpr double kAnyTime = 1e9;
+
+struct ReproFlags {
+  std::string target, model, out;
+  bool sound = false;
+};
+
+void ShowOutcome(std::string_view subject, const CaseResult& result) {
+  if (result.status == Status::kFail) {
+    fmt::print("FAIL: {}\n{}", subject, FindingText(result.detail, result.location));
+  } else if (result.status == Status::kPass) {
+    fmt::print("PASS: {} gives the {}'s bits\n", subject, Name(result.against));
+  } else {
+    fmt::print("UNDECIDED: {}\n", result.detail);
+  }
+}
+
+Verdict Replay(const Model& model, const std::string& fault, const Case& c) {
+  const CaseResult result =
+      Replayer(model, EngineWithFault(fault), CheckOptions().least_patience).Run(c, true, kAnyTime);
+  ShowOutcome(fault.empty() ? "the engine" : "the engine with " + fault, result);
+  return result.status == Status::kPass   ? Verdict::kPass
+         : result.status == Status::kFail ? Verdict::kFail
+                                          : Verdict::kUndecided;
+}
+
+Verdict ShowFault(const Fault& fault, const ReproFlags& flags, const Knobs& knobs) {
+  if (!flags.model.empty() || flags.sound)
+    Refuse("--model and --sound go with a file, not with a fault's name");
+  HuntOptions options;
+  options.faults = {flags.target};
+  options.control = false;
+  options.out = flags.out;
+  if (!flags.out.empty()) MakeFolder(flags.out);
+  options.check.knobs.cache_dir = knobs.cache_dir;
+  std::optional<Case> smallest;
+  options.found = [&](const Case& c) { smallest = c; };
+  ProgressLine line;
+  options.check.progress = line.Callback();
+  const Model model = ModelFlags().Open(knobs);
+  const FaultRow row = HuntFaults(model, options).faults.front();
+  line.Erase();
+  fmt::print("{}: {}\n\n", fault.name, fault.what);
+  if (!row.failure || !smallest) {
+    fmt::print("FAIL: no suite catches it\n");
+    return Verdict::kFail;
+  }
+  fmt::print("With the fault planted:\n{}\nThe same steps without it:\n",
+             FailureText(*row.failure));
+  return Replay(model, "", *smallest);
+}
+
+Verdict ReplayFile(const ReproFlags& flags, const Knobs& knobs) {
+  const std::string& path = flags.target;
+  if (!std::filesystem::exists(path))
+    Refuse("{}: neither a repro file nor a fault; 'lockstep faults --list' names those", path);
+  Repro repro = ParseRepro(DecodeText(ReadFile(path, kMaxReproBytes)), path);
+  Case& c = repro.c;
+  c.knobs.cache_dir = knobs.cache_dir;
+  if (flags.sound) repro.fault.clear();
+  const ScratchFolder scratch;
+  Model model;
+  try {
+    EngineWithFault(repro.fault);
+    const bool own = flags.model.empty() && !c.shape.empty();
+    model = own ? SyntheticModel(c.shape, c.line.seed, repro.revision, scratch.path())
+                : OpenModel(flags.model.empty() ? repro.model : flags.model, repro.revision, knobs);
+    c.shape.clear();
+    if (!c.IsValid(model.config()))
+      Refuse("its steps go past the model's context of {} tokens", model.config().max_context);
+    MakeBackend(c.knobs);
+  } catch (const InputError& error) {
+    Refuse("{}: {}", path, error.what());
+  }
+  fmt::print("{}: {}\n", path, CaseText(c));
+  return Replay(model, repro.fault, c);
+}
+
+}  // namespace
+
+Action ReproCommand(CLI::App& app) {
+  const auto flags = std::make_shared<ReproFlags>();
+  app.add_option("TARGET", flags->target, "A repro file, or the name of a fault")->required();
+  app.add_option("--model", flags->model, "Where the file's checkpoint is on this machine");
+  app.add_flag("--sound", flags->sound, "Do not plant the fault that the file names");
+  app.add_option("--out", flags->out, "A folder for a fault's repro file");
+  return [flags](const Knobs& knobs) {
+    const Fault* const fault = FindFault(flags->target);
+    return fault == nullptr ? ReplayFile(*flags, knobs) : ShowFault(*fault, *flags, knobs);
+  };
+}
+
+}  // namespace lockstep::cli

@@ -1,0 +1,19 @@
+#include "suites/check_options.h"
+
+#include "model/error.h"
+#include "model/units.h"
+
+namespace lockstep {
+
+Context ParseContext(std::string_view text) {
+  const size_t colon = text.find(':');
+  const int64_t tokens = ParseCount(text.substr(0, colon), "--contexts");
+  if (colon == std::string_view::npos) return {tokens, false, true};
+  const std::string_view how = text.substr(colon + 1);
+  if (how != "fed" && how != "planted") {
+    Refuse("--contexts: '{}' must end in :fed or :planted, or have no colon", Excerpt(text));
+  }
+  return {tokens, how == "planted"};
+}
+
+}  // namespace lockstep

@@ -1,0 +1,65 @@
+#include "suites/diagnosis/diagnose.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "model/presets.h"
+#include "model/stopwatch.h"
+#include "suites/diagnosis/repro_file.h"
+#include "suites/diagnosis/shrink.h"
+
+namespace lockstep {
+
+Case Diagnoser::Diagnose(const Case& c, const std::string& file_stem, double seconds,
+                         CaseResult& failure) {
+  const Stopwatch stopwatch;
+  std::optional<CaseResult> last;
+  const auto fails = [&](const Case& trial) {
+    const double left = seconds - stopwatch.seconds();
+    if (left <= 0) return false;
+    const CaseResult result = replayer_.Run(trial, false, left);
+    if (result.status == Status::kFail) last = result;
+    return result.status == Status::kFail;
+  };
+  Case small = Shrink(c, replayer_.ModelOf(c).config(), fails);
+  // Each try at a hang takes the whole of the patience.
+  const bool hangs = failure.detail.find("it hung") != std::string::npos;
+  if (seconds > 0 && !hangs) {
+    const CaseResult located = replayer_.Run(small, true, seconds);
+    if (located.status == Status::kFail) last = located;
+  }
+  if (last) {
+    failure.smallest = CaseText(small);
+    failure.smallest_feeds = small.Feeds();
+    failure.smallest_detail = last->detail;
+    failure.location = last->location;
+  }
+  if (folder_.empty()) return small;
+  const std::string model =
+      IsPreset(model_.name) ? model_.name
+                            : std::filesystem::absolute(model_.name).lexically_normal().string();
+  failure.repro = (folder_ / fmt::format("repro-{}.json", file_stem)).lexically_normal();
+  WriteFile(failure.repro,
+            ReproText({model, model_.revision, fault_, small, last.value_or(failure).detail}));
+  return small;
+}
+
+std::string CaseText(const Case& c) {
+  constexpr size_t kMostStepsShown = 12;
+  std::vector<std::string> parts;
+  for (const Step& step : std::span(c.steps).first(std::min(c.steps.size(), kMostStepsShown))) {
+    parts.push_back(StepText(step, c.line));
+  }
+  if (c.steps.size() > parts.size())
+    parts.push_back(fmt::format("{} more steps", c.steps.size() - parts.size()));
+  std::string text = fmt::format("{}", fmt::join(parts, "; "));
+  std::string_view lead = ", with";
+  for (const Knob& knob : KnobTable()) {
+    if (!IsReplayed(knob) || knob.Get(c.knobs) == knob.Get(Knobs())) continue;
+    text += fmt::format("{} {}={}", std::exchange(lead, ""), knob.name, knob.Get(c.knobs));
+  }
+  return text;
+}
+
+}  // namespace lockstep

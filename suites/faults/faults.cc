@@ -1,0 +1,35 @@
+#include "suites/faults/faults.h"
+
+#include <algorithm>
+
+#include "model/error.h"
+
+namespace lockstep {
+
+const std::vector<Fault>& AllFaults() {
+  static const std::vector<Fault> faults = [] {
+    std::vector<Fault> all;
+    for (const auto& some : {PlanFaults(), BackendFaults(), StoreFaults()})
+      all.insert(all.end(), some.begin(), some.end());
+    std::ranges::sort(all, {}, &Fault::name);
+    return all;
+  }();
+  return faults;
+}
+
+const Fault* FindFault(std::string_view name) {
+  const auto found = std::ranges::find(AllFaults(), name, &Fault::name);
+  return found == AllFaults().end() ? nullptr : &*found;
+}
+
+SubjectMaker EngineWithFault(std::string_view name) {
+  const Fault* const fault = FindFault(name);
+  if (fault == nullptr && !name.empty())
+    Refuse("'{}' is no fault; 'lockstep faults --list' names them", Excerpt(name));
+  return [fault](const Model& model, const Knobs& knobs) {
+    return EngineSubject(model, knobs,
+                         fault == nullptr ? Seams() : fault->seams(model.config(), knobs));
+  };
+}
+
+}  // namespace lockstep

@@ -1,0 +1,35 @@
+// Bugs that engines really had. Each wraps a part of the real engine from outside.
+#ifndef LOCKSTEP_SUITES_FAULTS_FAULTS_H_
+#define LOCKSTEP_SUITES_FAULTS_FAULTS_H_
+
+#include <functional>
+#include <string_view>
+#include <vector>
+
+#include "engine/seams.h"
+#include "suites/subject.h"
+
+namespace lockstep {
+
+struct Fault {
+  std::string_view name;
+  std::string_view what;
+  // Is called once for each engine.
+  std::function<Seams(const Config&, const Knobs&)> seams;
+};
+
+std::vector<Fault> PlanFaults();
+std::vector<Fault> BackendFaults();
+std::vector<Fault> StoreFaults();
+
+// By name.
+const std::vector<Fault>& AllFaults();
+// Null if there is none of this name.
+const Fault* FindFault(std::string_view name);
+
+// The engine with that fault or, for an empty name, as it is. Throws an InputError for other names.
+SubjectMaker EngineWithFault(std::string_view name);
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_SUITES_FAULTS_FAULTS_H_

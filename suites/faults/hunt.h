@@ -1,0 +1,29 @@
+// Runs the ordinary suites against each planted fault.
+#ifndef LOCKSTEP_SUITES_FAULTS_HUNT_H_
+#define LOCKSTEP_SUITES_FAULTS_HUNT_H_
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "reports/faults_report.h"
+#include "suites/check_options.h"
+
+namespace lockstep {
+
+struct HuntOptions {
+  std::vector<std::string> faults;
+  bool all = false;     // Give every suite its turn, and not only until the first catch.
+  bool control = true;  // Also run all of the suites on the sound engine.
+  Path out;             // For repro files, unless empty.
+  CheckOptions check;
+  // Is given the smallest case that each fault fails.
+  std::function<void(const Case&)> found = [](const Case&) {};
+};
+
+// The suites are those of the default check, and know nothing of the fault.
+FaultsReport HuntFaults(const Model& model, HuntOptions options);
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_SUITES_FAULTS_HUNT_H_

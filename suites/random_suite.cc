@@ -1,0 +1,140 @@
+// Deterministic simulation: a seed draws a model's shape, the knobs, and everything that happens.
+#include <algorithm>
+
+#include "kernels/cpu/cpu_backend.h"
+#include "model/json.h"
+#include "model/random.h"
+#include "suites/suites.h"
+
+namespace lockstep {
+namespace {
+
+constexpr int64_t kRandomContext = 40000;
+
+template <typename T>
+T OneOf(Random& random, std::initializer_list<T> choices) {
+  return choices.begin()[random.Below(std::ssize(choices))];
+}
+
+// Small numbers are the likeliest.
+int64_t UpTo(Random& random, int64_t most) { return random.Between(1, random.Between(1, most)); }
+
+void DrawLayers(Random& random, Json& shape) {
+  const int64_t count = random.Between(1, 5);
+  std::vector<int64_t> ratios, kv_sources, index_sources, engrams;
+  int64_t ratio = 0;
+  for (int64_t n = 0; n < count; ++n) {
+    const int64_t kind = random.Below(6);
+    const bool source = kind == 1 || (kind > 1 && ratio == 0);
+    if (source) {
+      ratio = OneOf(random, {1, 2, 2, 2, 3, 4});
+      kv_sources.push_back(n);
+    }
+    if (source || kind == 2 || kind == 3) index_sources.push_back(n);
+    ratios.push_back(kind == 0 ? 0 : ratio);
+    if (random.Below(4) == 0) engrams.push_back(n);
+  }
+  const bool candidates = !kv_sources.empty() && random.Below(3) > 0;
+  shape.update({{"num_hidden_layers", count},
+                {"compress_ratios", ratios},
+                {"kv_source_layer_ids", kv_sources},
+                {"index_source_layer_ids", index_sources},
+                {"engram_layer_ids", engrams},
+                {"candidate_source_layer_id", candidates ? kv_sources.back() : kNone}});
+}
+
+Json DrawShape(Random& random) {
+  Json shape = {{"max_position_embeddings", kRandomContext}};
+  DrawLayers(random, shape);
+  for (const char* const key : {"hidden_size", "head_dim", "q_lora_rank", "index_head_dim",
+                                "moe_intermediate_size", "engram_head_dim"}) {
+    shape[key] = kGroup * OneOf(random, {1, 1, 1, 2, 2, 3, 5});
+  }
+  for (const char* const key : {"num_attention_heads", "index_n_heads", "hc_mult",
+                                "hc_sinkhorn_iters", "engram_n_heads", "candidate_block_size"}) {
+    shape[key] = UpTo(random, 9);
+  }
+  shape["qk_rope_head_dim"] = 2 * random.Between(0, 16);
+  shape["o_groups"] = OneOf(random, {1, 2, 4});
+  shape["o_lora_rank"] = kGroup / shape["o_groups"].get<int64_t>() * random.Between(1, 3);
+  shape["sliding_window"] = UpTo(random, 70);
+  const int64_t topk = UpTo(random, 40);
+  shape["index_topk"] = topk;
+  shape["candidate_topk_blocks"] =
+      DivideUp(topk - 1, shape["candidate_block_size"]) + UpTo(random, 4);
+  const int64_t experts = random.Between(1, 9);
+  shape["n_routed_experts"] = experts;
+  shape["num_experts_per_tok"] = UpTo(random, experts);
+  shape["norm_topk_prob"] = random.Below(4) > 0;
+  shape["swiglu_limit"] = OneOf(random, {0, 1, 10});
+  shape["engram_max_ngram_size"] = random.Between(2, 5);
+  return shape;
+}
+
+void DrawKnobs(Random& random, const Line& line, Knobs& knobs) {
+  const std::vector<std::string> isas = AvailableIsas();
+  // Each draw is made whatever the machine has, so a seed gives the same steps everywhere.
+  const uint64_t isa = random.Bits();
+  knobs.isa = isa % 8 == 0 ? isas[isa / 8 % isas.size()] : knobs.isa;
+  knobs.chunk_tokens = OneOf<int64_t>(random, {UpTo(random, 100), 2048});
+  knobs.prealloc_tokens = OneOf<int64_t>(random, {0, line.start + UpTo(random, 100), 131072});
+  knobs.threads = random.Between(1, 4);
+  knobs.replay_block = UpTo(random, 64);
+  knobs.anchor_stride = UpTo(random, 64);
+  knobs.anchors_per_prompt = random.Between(0, 4);
+  knobs.guard_tokens = UpTo(random, 32) - 1;
+}
+
+Step DrawStep(Random& random, const Line& line) {
+  using Kind = Step::Kind;
+  Step step{
+      OneOf(random, {Kind::kFeed, Kind::kFeed, Kind::kFeed, Kind::kFeed, Kind::kFeed, Kind::kFeed,
+                     Kind::kStray, Kind::kBegin, Kind::kBeginOther, Kind::kSave, Kind::kSave,
+                     Kind::kRestore, Kind::kRestore, Kind::kRestoreDamaged, Kind::kReopen,
+                     Kind::kSwitch, Kind::kSwitch, Kind::kPrompt, Kind::kPrompt})};
+  if (step.kind == Kind::kPrompt && line.start > 0) step.kind = Kind::kFeed;
+  if (step.kind == Kind::kBegin) step.count = UpTo(random, 40) - 1;
+  if (step.kind != Kind::kFeed && step.kind != Kind::kStray && step.kind != Kind::kPrompt)
+    return step;
+  step.count = UpTo(random, OneOf(random, {3, 20, 100}));
+  step.logits = static_cast<Logits>(random.Below(3));
+  if (step.kind == Kind::kFeed) return step;
+  // Now and then a prompt goes past a page of the store.
+  if (step.kind == Kind::kPrompt) step.count += line.seed % 8 == 0 ? 1000 : 20;
+  step.kept = step.count + 1 - UpTo(random, std::min<int64_t>(step.count + 1, 100));
+  step.branch = step.kind == Kind::kPrompt ? random.Below(2) : 0;
+  return step;
+}
+
+}  // namespace
+
+Case RandomCase(const Knobs& knobs, uint64_t seed, int64_t number) {
+  Random random(seed, fmt::format("random case {}", number));
+  Case c;
+  c.label = {"random", fmt::format("case {} of seed {}", number, seed), "mixed", 0};
+  c.shape = DumpJson(DrawShape(random));
+  c.line.seed = random.Below(1'000'000'000);
+  c.line.start =
+      OneOf<int64_t>(random, {0, 0, UpTo(random, 3000), UpTo(random, kRandomContext - 3000)});
+  c.knobs = knobs;
+  DrawKnobs(random, c.line, c.knobs);
+  c.steps = {{Step::Kind::kBegin}, {Step::Kind::kFeed, UpTo(random, 100), Logits::kAll}};
+  Walker walker;
+  for (const Step& step : c.steps) walker.Take(step);
+  for (const int64_t steps = random.Between(6, 24); std::ssize(c.steps) < steps;) {
+    const Step step = DrawStep(random, c.line);
+    if (!walker.CanTake(step)) continue;
+    walker.Take(step);
+    c.steps.push_back(step);
+  }
+  return c;
+}
+
+std::vector<Case> RandomCases(const Scope& scope) {
+  std::vector<Case> cases;
+  for (int64_t i = 0; scope.first && i < kRandomCases; ++i)
+    cases.push_back(RandomCase(scope.knobs, scope.seed, i));
+  return cases;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,57 @@
+// Runs jobs in a child process, so that a crash or a hang is a result and not the end.
+#ifndef LOCKSTEP_SUITES_SUPERVISOR_H_
+#define LOCKSTEP_SUITES_SUPERVISOR_H_
+
+#include <array>
+#include <atomic>
+#include <functional>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+namespace lockstep {
+
+// Ctrl-C, or a request to end, came while a child was running.
+class Interrupted : public std::exception {};
+
+// How the child shows that it is alive. It lies in memory that both processes share.
+class Pulse {
+ public:
+  // From now on the child counts as hung if it stays silent for this long.
+  void SetPatience(double seconds) { patience_seconds_ = seconds; }
+  void Beat(const std::string& doing);
+
+  bool overdue() const;
+  double patience_seconds() const { return patience_seconds_; }
+  std::string doing() const;
+
+ private:
+  std::atomic<double> patience_seconds_ = 1e9;
+  std::atomic<double> deadline_ = 1e18;
+  std::array<std::atomic<char>, 200> doing_{};
+};
+
+struct JobOutcome {
+  std::vector<uint8_t> bytes;  // What the job returned.
+  std::string death;           // Or how the child ended, and during what.
+  bool hung = false;
+};
+
+struct Supervision {
+  // In the child, for 0, 1, 2 and so on, until it returns nothing. A child that dies is followed by
+  // a new one, which goes on with the next number and has the parent's memory as it then is.
+  std::function<std::optional<std::vector<uint8_t>>(size_t, Pulse&)> job;
+  // In the parent, for each job. False ends the work.
+  std::function<bool(size_t, const JobOutcome&)> done;
+  // In the parent, some times a second, with what the child is doing.
+  std::function<void(const std::string&)> waiting = nullptr;
+  size_t most_jobs = SIZE_MAX;
+};
+
+// An InputError that leaves a job is thrown again here. The process must have only one thread.
+void Supervise(const Supervision& work);
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_SUITES_SUPERVISOR_H_
