@@ -47,10 +47,10 @@ pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 pkg_check_modules(json REQUIRED IMPORTED_TARGET nlohmann_json)
 pkg_check_modules(cli11 REQUIRED IMPORTED_TARGET CLI11)
 
-# A folder is a library of all its sources but the tests. It may use only what it names here.
+# A folder is a library of its sources, less tests and benchmarks. It uses only what it names.
 function(lockstep_library folder)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cc)
-  list(FILTER sources EXCLUDE REGEX "_test\\.cc$")
+  list(FILTER sources EXCLUDE REGEX "_(test|bench)\\.cc$")
   add_library(lockstep_${folder} STATIC ${sources})
   target_include_directories(lockstep_${folder} PUBLIC ${PROJECT_SOURCE_DIR})
   target_link_libraries(lockstep_${folder} PUBLIC ${ARGN})
@@ -82,6 +82,9 @@ target_compile_definitions(lockstep PRIVATE LOCKSTEP_VERSION="${PROJECT_VERSION}
                            LOCKSTEP_GOLDENS="${PROJECT_SOURCE_DIR}/golden/data")
 # Nothing in cli/ is hot, and its parser is slow to optimise.
 target_compile_options(lockstep PRIVATE -O1)
+
+add_executable(lockstep_state_bench EXCLUDE_FROM_ALL suites/state_bench.cc)
+target_link_libraries(lockstep_state_bench PRIVATE lockstep_suites)
 
 if(LOCKSTEP_TESTS)
   find_package(GTest REQUIRED)

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-SUITES = {"cold", "replay", "causal", "rope", "boundary", "snapshot"}
+SUITES = {"cold", "replay", "causal", "rope", "boundary", "snapshot", "capacity", "prefix", "random"}
 
 
 def test_the_default_check_passes_out_to_the_last_position(lockstep):
@@ -16,6 +16,32 @@ def test_the_default_check_passes_out_to_the_last_position(lockstep):
     assert reach[4096, "fed"] == 4096
     assert reach[1 << 20, "planted"] == 1 << 20
     assert all((case["state"] == "fed") == (case["start"] == 0) for case in report["cases"])
+
+
+def test_the_ports_own_conversation(lockstep):
+    (port,) = lockstep.report("--suites", "prefix", "--blocks", "256")["cases"][-1:]
+    assert [(p["length"], p["reused"], p["computed"]) for p in port["prompts"]] == [
+        (64244, 0, 64244),
+        (65514, 63988, 1526),
+        (72141, 65258, 6883),
+    ]
+
+
+def test_a_context_that_would_take_too_long_is_planted_and_says_so(lockstep):
+    options = ("--suites", "boundary", "--minutes", "0.05")
+    output = lockstep("check", "--contexts", "900k", *options, status=(0, 3)).stdout
+    assert "900k is planted: feeding it would take" in output
+    assert "| 900k planted" in output
+    assert "UNDECIDED" in lockstep("check", "--contexts", "900k:fed", *options, status=3).stdout
+
+
+@pytest.mark.full
+def test_a_million_tokens_really_fed(lockstep):
+    report = lockstep.report("--contexts", "1m", DSV41_THREADS="0")
+    cases = [case for case in report["cases"] if case["context"] == 1 << 20]
+    assert {(case["status"], case["state"]) for case in cases} == {("pass", "fed")}
+    last = [c for c in cases if (c["start"], c["end"]) == ((1 << 20) - 1024, 1 << 20)]
+    assert {case["block"] for case in last} >= {"1", "128", "256", "512", "one pass"}
 
 
 def test_awkward_shapes_pass(lockstep, shape):

@@ -40,6 +40,7 @@ class Lockstep:
         self.folder = folder
         self.environment = {k: v for k, v in os.environ.items() if not k.startswith("DSV41_")}
         self.environment["DSV41_CACHE_DIR"] = str(cache)
+        self.environment["DSV41_PREFIX_CACHE_DIR"] = str(folder / "store")
         self.environment["DSV41_THREADS"] = "1"  # The tests run side by side.
 
     def __call__(self, *arguments, status=0, stdin="", **knobs):
@@ -51,7 +52,7 @@ class Lockstep:
             cwd=self.folder,
             env=self.environment | knobs,
         )
-        assert result.returncode == status, result.stdout + result.stderr
+        assert result.returncode in (status if isinstance(status, tuple) else (status,)), result.stdout + result.stderr
         return result
 
     def refusal(self, *arguments, **options):

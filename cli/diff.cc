@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include "cli/command.h"
 #include "golden/compare.h"
 #include "golden/trace_file.h"
@@ -16,9 +18,15 @@ struct DiffFlags {
 };
 
 Verdict DiffTraces(const Trace& a, const Trace& b, std::optional<double> tolerance) {
+  const auto start = [](const Trace& trace) {
+    return trace.attributes.contains("start") ? trace.attributes.at("start") : "0";
+  };
+  if (start(a) != start(b))
+    Refuse("{} starts at position {}, but {} at {}", a.source, Excerpt(start(a)), b.source,
+           Excerpt(start(b)));
   const TraceDifference difference = CompareTraces(a, b, tolerance);
   if (!difference.unmatched.empty()) {
-    fmt::print("not compared, since only one trace has them: {} datasets, such as {}\n",
+    fmt::print("not compared, for lack of a counterpart or of common positions: {}, such as {}\n",
                difference.unmatched.size(), Excerpt(difference.unmatched.front()));
   }
   if (difference.datasets.empty()) {
@@ -37,35 +45,44 @@ Verdict DiffTraces(const Trace& a, const Trace& b, std::optional<double> toleran
   for (size_t i = 0; i < difference.datasets.size(); ++i) {
     const DatasetDifference& d = difference.datasets[i];
     if (i >= kMostDatasetsShown && d.name != "logits") continue;
-    rows.push_back({Excerpt(d.name), WithCommas(d.values), WithCommas(d.differing),
+    rows.push_back({Excerpt(d.name), WithCommas(d.values),
+                    d.differing == 0 ? "its shape" : WithCommas(d.differing),
                     fmt::format("{:.3g}", d.largest)});
   }
-  fmt::print("{}FAIL: {} datasets differ. First: {}\n", Columns(rows), difference.datasets.size(),
-             difference.datasets.front().first);
+  fmt::print("{}FAIL: differences in {} of the datasets. First: {}\n", Columns(rows),
+             difference.datasets.size(), difference.datasets.front().first);
   return Verdict::kFail;
 }
 
 Verdict DiffStages(const Model& model, const Trace& trace) {
-  const std::vector<StageScore> scores = JudgeStages(model, trace);
+  std::vector<StageScore> scores = JudgeStages(model, trace);
+  std::vector<std::string_view> unjudged;
+  std::erase_if(scores, [&](const StageScore& s) {
+    if (s.rule == StageRule::kUnjudged) unjudged.push_back(Info(s.stage).name);
+    return s.rule == StageRule::kUnjudged;
+  });
   if (scores.empty()) {
     fmt::print("UNDECIDED: the trace holds no stage together with its inputs\n");
     return Verdict::kUndecided;
   }
-  constexpr std::array kRules = {"",      "99.9% equal",         "within 1e-4", "within 2^-7",
-                                 "equal", "equal, or at the cut"};
   std::vector<std::vector<std::string>> rows = {{"stage", "values", "equal", "rule", "verdict"}};
   std::string failures;
   for (const StageScore& s : scores) {
     const double equal =
         1 - static_cast<double>(s.unequal) / static_cast<double>(std::max<int64_t>(s.values, 1));
     rows.push_back({std::string(Info(s.stage).name), WithCommas(s.values),
-                    fmt::format("{:.4f}%", 100 * equal), kRules[static_cast<size_t>(s.rule)],
+                    fmt::format("{:.4f}%", 100 * equal), std::string(Name(s.rule)),
                     s.passed() ? "pass" : "FAIL"});
     if (!s.passed()) failures += fmt::format("FAIL: {}\n", s.first);
   }
-  fmt::print("{}{}", Columns(rows),
-             failures.empty() ? "PASS: every stage follows from its inputs\n" : failures);
-  return failures.empty() ? Verdict::kPass : Verdict::kFail;
+  fmt::print("{}{}", Columns(rows), failures);
+  if (!failures.empty()) return Verdict::kFail;
+  if (!unjudged.empty()) {
+    fmt::print("UNDECIDED: the trace lacks the inputs of {}\n", fmt::join(unjudged, ", "));
+    return Verdict::kUndecided;
+  }
+  fmt::print("PASS: every stage follows from its inputs\n");
+  return Verdict::kPass;
 }
 
 }  // namespace

@@ -56,6 +56,15 @@ Verdict RecordGoldens(const GoldenFlags& flags, bool standard, const Knobs& knob
   return Verdict::kPass;
 }
 
+// Those of the checkout that this program lies in, or else of the one that it was built from.
+std::string StandardGoldens() {
+  std::error_code unknown;
+  const Path beside =
+      std::filesystem::read_symlink("/proc/self/exe", unknown).parent_path().parent_path() /
+      "golden/data";
+  return is_directory(beside, unknown) ? beside.string() : LOCKSTEP_GOLDENS;
+}
+
 std::set<Path> GoldenFiles(const std::vector<std::string>& paths) {
   std::set<Path> files;
   for (const Path path : paths) {
@@ -106,7 +115,7 @@ bool VerifyGolden(const Path& path, const std::string& model, const Knobs& knobs
 
 Verdict VerifyGoldens(const GoldenFlags& flags, const Knobs& knobs) {
   const std::set<Path> files =
-      GoldenFiles(flags.paths.empty() ? std::vector<std::string>{LOCKSTEP_GOLDENS} : flags.paths);
+      GoldenFiles(flags.paths.empty() ? std::vector{StandardGoldens()} : flags.paths);
   if (files.empty()) {
     fmt::print("UNDECIDED: no .h5 file was found\n");
     return Verdict::kUndecided;

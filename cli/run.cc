@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <cmath>
+
 #include "cli/command.h"
 #include "golden/trace_file.h"
 #include "model/units.h"
@@ -42,6 +45,11 @@ Action RunCommand(CLI::App& app) {
     WriteTrace(trace, flags->out);
     fmt::print("{}: {} tokens, {} datasets\n", flags->out, WithCommas(std::ssize(tokens)),
                trace.datasets.size());
+    const std::vector<uint32_t>& logits = trace.datasets["logits"].words;
+    if (std::ranges::any_of(logits,
+                            [](uint32_t word) { return std::isnan(std::bit_cast<float>(word)); })) {
+      fmt::print(stderr, "lockstep: warning: the logits hold a NaN; are the weights sound?\n");
+    }
     return Verdict::kPass;
   };
 }

@@ -1,5 +1,7 @@
 #include "model/synth.h"
 
+#include <fmt/format.h>
+
 #include "cli/command.h"
 #include "model/json.h"
 #include "model/presets.h"
@@ -17,8 +19,11 @@ void ChangeShape(Json& shape, const std::string& change) {
   const size_t equals = change.find('=');
   const std::string key = change.substr(0, equals);
   if (equals == std::string::npos || !shape.contains(key)) {
-    Refuse("--set: '{}' must be a key of the preset's text_config, '=' and a value",
-           Excerpt(change));
+    std::vector<std::string> keys;
+    for (const auto& member : shape.items()) keys.push_back(member.key());
+    Refuse(
+        "--set: '{}' must be a key, '=' and a JSON value. Other sizes are derived; the keys are {}",
+        Excerpt(change), fmt::join(keys, ", "));
   }
   shape[key] = ParseJson(change.substr(equals + 1), "--set " + key);
 }

@@ -73,7 +73,7 @@ TEST(Engine, WorkingMemoryDependsOnTheChunkAlone) {
 class Vandal final : public Tap {
  public:
   void See(const Site& site, std::span<float> values) override {
-    if (site.index == refuse_at) Refuse("the tap gives up");
+    if (site.stage == Stage::kLogits && site.index == refuse_at) Refuse("the tap gives up");
     std::ranges::fill(values, kNan);
     if (site.stage == Stage::kMoeOut) ++runs[site.layer];
   }
@@ -95,15 +95,20 @@ TEST(Engine, TapsChangeNoLogitAndSeeOnlyTheWorkThatIsNeeded) {
   EXPECT_THAT(tap.runs, ElementsAre(50, 50, 15, 8, 1));
 }
 
-TEST(Engine, AFeedThatFailsMidwayIsNeverBuiltOn) {
-  Sequence sequence = SmallEngine().NewSequence();
-  Vandal tap;
-  tap.refuse_at = 3;
-  EXPECT_REFUSED(sequence.Feed(SomeTokens(5), Logits::kAll, &tap), "the tap gives up");
-  EXPECT_REFUSED(sequence.Feed(SomeTokens(5), Logits::kAll), "reset or restore");
-  sequence.Reset();
-  EXPECT_EQ(sequence.Feed(SomeTokens(5), Logits::kAll),
-            SmallEngine().NewSequence().Feed(SomeTokens(5), Logits::kAll));
+TEST(Engine, AFeedThatFailsMidwayIsTakenBack) {
+  Knobs knobs;
+  knobs.chunk_tokens = 4;
+  for (const int64_t start : {20, 21}) {
+    for (const int64_t count : {1, 2, 15}) {
+      Sequence sequence = SmallEngine(knobs).NewSequence();
+      sequence.Feed(SomeTokens(start), Logits::kNone);
+      const State before = sequence.ReadState();
+      Vandal tap;
+      tap.refuse_at = start + count - 1;
+      EXPECT_REFUSED(sequence.Feed(SomeTokens(count), Logits::kAll, &tap), "the tap gives up");
+      EXPECT_TRUE(sequence.ReadState() == before) << start << " + " << count;
+    }
+  }
 }
 
 }  // namespace

@@ -16,7 +16,7 @@ void MakeRoom(Runtime& runtime, LiveState& state, int64_t end, int64_t count, Lo
 std::vector<float> FeedTokens(Runtime& runtime, LiveState& state, std::span<const int32_t> tokens,
                               const FeedOptions& options) {
   const Config& config = runtime.config;
-  state.DemandWhole();
+
   CheckBlock(config, state.position(), tokens);
   const int64_t start = state.position();
   const int64_t count = std::ssize(tokens);
@@ -29,9 +29,8 @@ std::vector<float> FeedTokens(Runtime& runtime, LiveState& state, std::span<cons
   recent.reserve(config.ngram + longest);
   MakeRoom(runtime, state, end, longest, options.logits);
 
-  state.BeginChange();
   std::span<uint8_t> unfilled = WritableBytesOf(logits);
-  for (int64_t done = 0; done < count; done += longest) {
+  const auto run_block = [&](int64_t done) {
     const int64_t length = std::min(longest, count - done);
     const BlockPlan plan = runtime.planner(config, {start + done, length, end, end - logit_rows});
     recent.insert(recent.end(), tokens.begin() + done, tokens.begin() + done + length);
@@ -47,8 +46,11 @@ std::vector<float> FeedTokens(Runtime& runtime, LiveState& state, std::span<cons
     }
     recent.erase(recent.begin(), recent.end() - std::min(std::ssize(recent), config.ngram - 1));
     if (options.after_block) options.after_block(length);
-  }
-  state.EndChange(end, std::move(recent));
+  };
+  state.Advance(count, [&] {
+    for (int64_t done = 0; done < count; done += longest) run_block(done);
+    return std::move(recent);
+  });
   return logits;
 }
 

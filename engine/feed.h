@@ -19,7 +19,7 @@ struct FeedOptions {
   std::function<void(int64_t length)> after_block = nullptr;
 };
 
-// Finds all the memory that a feed of `count` tokens, up to the position `end`, needs.
+// Commits the caches up to the position `end`, and the workspace for a feed of `count` tokens.
 void MakeRoom(Runtime& runtime, LiveState& state, int64_t end, int64_t count, Logits logits);
 
 // The state is whole at the end, but not after each block: late layers are left out there.

@@ -11,6 +11,7 @@
 
 #include "model/config.h"
 #include "model/error.h"
+#include "model/units.h"
 
 namespace lockstep {
 namespace {
@@ -111,10 +112,8 @@ void Knob::Set(Knobs& knobs, std::string_view value) const {
     if (!valid) Refuse("{} is '{}', but must be {}", name, Excerpt(value), Range());
   };
   if (const auto* integer = std::get_if<Integer>(&type)) {
-    int64_t number = 0;
-    const auto [end, error] = std::from_chars(value.data(), value.data() + value.size(), number);
-    demand(error == std::errc() && end == value.data() + value.size() && number >= integer->least &&
-           number <= integer->most);
+    const int64_t number = ReadCount(value).value_or(-1);
+    demand(number >= integer->least && number <= integer->most);
     knobs.*integer->field = number;
   } else if (const auto* choice = std::get_if<Choice>(&type)) {
     demand(Matches(value, choice->words));

@@ -22,6 +22,38 @@ void LiveState::Commit(int64_t tokens) {
   caches_->Commit(tokens);
 }
 
+void LiveState::Advance(int64_t count, const std::function<std::vector<int32_t>()>& feed) {
+  DemandWhole();
+  // A feed overwrites only rings and open groups, and a single step only their spare slots.
+  std::vector<std::pair<Piece, std::vector<uint8_t>>> backup;
+  for (const Piece& piece : count == 1 ? std::vector<Piece>() : StatePieces(config_, position_)) {
+    if (!piece.grows() && piece.kind != PieceKind::kTokens) backup.emplace_back(piece, Copy(piece));
+  }
+  whole_ = false;
+  try {
+    EndChange(position_ + count, feed());
+  } catch (...) {
+    for (const auto& [piece, bytes] : backup) Upload(piece, bytes);
+    whole_ = true;
+    throw;
+  }
+}
+
+void LiveState::Upload(const Piece& piece, Bytes bytes) {
+  const std::scoped_lock lock(turn_);
+  for (const std::span<uint8_t> run : caches_->Locate(piece)) {
+    backend_.Upload(bytes.first(run.size()), run.data());
+    bytes = bytes.subspan(run.size());
+  }
+}
+
+std::vector<uint8_t> LiveState::Copy(const Piece& piece) const {
+  std::vector<uint8_t> copy;
+  copy.reserve(piece.bytes());
+  Read(piece, [&](Bytes bytes) { copy.insert(copy.end(), bytes.begin(), bytes.end()); });
+  return copy;
+}
+
 void LiveState::EndChange(int64_t position, std::vector<int32_t> history) {
   position_ = position;
   history_ = std::move(history);
@@ -29,7 +61,7 @@ void LiveState::EndChange(int64_t position, std::vector<int32_t> history) {
 }
 
 void LiveState::DemandWhole() const {
-  if (!whole_) Refuse("an earlier feed failed midway; reset or restore the sequence first");
+  if (!whole_) Refuse("the back end failed midway; reset or restore the sequence first");
 }
 
 void LiveState::Read(const Piece& piece, const std::function<void(Bytes)>& sink) const {
@@ -51,11 +83,7 @@ void LiveState::Read(const Piece& piece, const std::function<void(Bytes)>& sink)
 
 State LiveState::Read() const {
   State state{position_, {}};
-  for (const Piece& piece : StatePieces(config_, position_)) {
-    std::vector<uint8_t>& copy = state.pieces.emplace_back();
-    copy.reserve(piece.bytes());
-    Read(piece, [&](Bytes bytes) { copy.insert(copy.end(), bytes.begin(), bytes.end()); });
-  }
+  for (const Piece& piece : StatePieces(config_, position_)) state.pieces.push_back(Copy(piece));
   return state;
 }
 
@@ -71,14 +99,9 @@ void LiveState::Write(int64_t position, std::span<const StoredPiece> parts) {
   if (!history.empty()) CheckBlock(config_, position - std::ssize(history), history);
   Commit(position);
 
-  const std::scoped_lock lock(turn_);
-  BeginChange();
-  for (auto [piece, rest] : parts) {
-    if (piece.kind == PieceKind::kTokens) continue;
-    for (const std::span<uint8_t> run : caches_->Locate(piece)) {
-      backend_.Upload(rest.first(run.size()), run.data());
-      rest = rest.subspan(run.size());
-    }
+  whole_ = false;
+  for (const auto& [piece, bytes] : parts) {
+    if (piece.kind != PieceKind::kTokens) Upload(piece, bytes);
   }
   EndChange(position, std::move(history));
 }

@@ -13,7 +13,7 @@
 
 namespace lockstep {
 
-// It needs no weights. Whatever throws before a change begins leaves it as it was.
+// It needs no weights. A change that throws leaves it as it was.
 class LiveState {
  public:
   // `turn` guards the back end. All three must outlive the state.
@@ -31,11 +31,9 @@ class LiveState {
   // Makes room for this many tokens.
   void Commit(int64_t tokens);
 
-  // Between these two the state is not whole. If the second never comes, only writing a new state
-  // makes it usable again.
-  void BeginChange() { whole_ = false; }
-  void EndChange(int64_t position, std::vector<int32_t> history);
-  void DemandWhole() const;
+  // Runs `feed`, which advances the caches by `count` tokens and returns the new history. If that
+  // throws, for lack of memory or from a tap, the state is put back as it was.
+  void Advance(int64_t count, const std::function<std::vector<int32_t>()>& feed);
   void Reset() { EndChange(0, {}); }
 
   // `piece` is one of the state's, or some rows of one that grows. It arrives in slabs, so that
@@ -49,13 +47,18 @@ class LiveState {
   void Write(const State& state) { Write(state.position, ViewPieces(state)); }
 
  private:
+  void EndChange(int64_t position, std::vector<int32_t> history);
+  void DemandWhole() const;
+  void Upload(const Piece& piece, Bytes bytes);
+  std::vector<uint8_t> Copy(const Piece& piece) const;
+
   const Config& config_;
   Backend& backend_;
   std::mutex& turn_;
   std::unique_ptr<Caches> caches_;
   int64_t position_ = 0;
   std::vector<int32_t> history_;
-  bool whole_ = true;
+  bool whole_ = true;  // False only if the back end itself failed in the middle of a change.
 };
 
 }  // namespace lockstep

@@ -79,13 +79,13 @@ void Workspace::Buffer::Fit(int64_t tokens) const {
 void Workspace::Fit(int64_t length, int64_t logit_rows) {
   LOCKSTEP_ASSERT(logit_rows <= length && length <= longest_block_);
   for (const Buffer& buffer : buffers_)
-    buffer.Fit(&buffer == &buffers_.back() ? logit_rows : length);
+    buffer.Fit(buffer.count == &logits.count ? logit_rows : length);
 }
 
 int64_t Workspace::MostBytes() const {
   int64_t bytes = 0;
   for (const Buffer& buffer : buffers_) {
-    bytes += buffer.Rows(&buffer == &buffers_.back() ? 1 : longest_block_) * buffer.row_bytes;
+    bytes += buffer.Rows(buffer.count == &logits.count ? 1 : longest_block_) * buffer.row_bytes;
   }
   return bytes;
 }

@@ -73,7 +73,7 @@ class Workspace {
 
   int64_t longest_block_;
   Backend& backend_;
-  std::vector<Buffer> buffers_;  // The logits are the last.
+  std::vector<Buffer> buffers_;
 };
 
 }  // namespace lockstep

@@ -152,6 +152,10 @@ TraceDifference CompareTraces(const Trace& a, const Trace& b, std::optional<doub
     const DatasetComparison comparison(a, b, name, tolerance);
     if (comparison.moment()) in_order.emplace(*comparison.moment(), comparison.result());
     if (name == "tokens") continue;
+    if (!comparison.moment() && comparison.result().values == 0 && !dataset.words.empty()) {
+      difference.unmatched.push_back(name);
+      continue;
+    }
     ++difference.compared_datasets;
     difference.compared_values += comparison.result().values;
     difference.largest = std::max(difference.largest, comparison.result().largest);

@@ -32,7 +32,7 @@ struct TraceDifference {
   int64_t compared_datasets = 0;  // Besides the tokens.
   int64_t compared_values = 0;
   double largest = 0;
-  std::vector<std::string> unmatched;  // In only one of the traces, and so not compared.
+  std::vector<std::string> unmatched;  // In only one trace, or at other positions in each.
 };
 
 // Rows are matched by position. With a tolerance, floats may differ by that much; integers never.

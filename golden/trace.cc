@@ -31,6 +31,11 @@ std::vector<int32_t> Trace::RowNumbers(const std::string& name, Axis axis) const
     Refuse("{}: /{} has {} rows, but /{} lists {}", source, name, numbers.size(), list,
            listed.size());
   }
+  const Dataset* const tokens = Find("tokens");
+  for (const int32_t position : listed) {
+    if (position >= 0 && (tokens == nullptr || position < tokens->rows())) continue;
+    Refuse("{}: /{} lists position {}, at which there is no token", source, list, position);
+  }
   return listed;
 }
 

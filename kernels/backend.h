@@ -21,7 +21,8 @@ class Memory {
   virtual void Commit(int64_t bytes) = 0;
 };
 
-// Used by one thread at a time. Calls take effect in order, but only Download() waits for them.
+// Used by one thread at a time. Calls take effect in order, but only Download(), even of no
+// bytes, and the end of a Memory wait for them.
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -30,6 +31,7 @@ class Backend {
   // Where operations can read these constant bytes, which outlive the back end.
   virtual const uint8_t* Share(Bytes host) = 0;
 
+  // Is done with `host` when it returns.
   virtual void Upload(Bytes host, void* to) = 0;
   virtual void Download(const void* from, std::span<uint8_t> host) = 0;
   virtual void Run(const op::Op& operation) = 0;

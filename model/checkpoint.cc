@@ -27,7 +27,11 @@ std::set<Path> WeightFiles(const Path& folder) {
       const bool hidden = entry.path().filename().string().starts_with('.');
       if (entry.path().extension() == ".safetensors" && !hidden) files.insert(entry.path());
     }
-    if (files.empty()) Refuse("{}: holds no .safetensors file", folder.string());
+    if (files.empty())
+      Refuse(
+          "{}: holds no .safetensors file; without weights, only 'inspect' of its config.json "
+          "works",
+          folder.string());
     return files;
   }
   const Json json = ReadJson(index, kMaxIndexBytes);
@@ -81,6 +85,24 @@ class TensorFinder {
     return found.data;
   }
 
+  // Running only the first layers is a fair use, but it gives other logits and may be a mistake.
+  void WarnOfLeftovers(const Config& config) const {
+    for (int64_t n = 0; n <= config.layer_count(); ++n) {
+      const bool exists = n < config.layer_count();
+      const LayerConfig layer = exists ? config.layers[n] : LayerConfig();
+      for (const auto& [part, used] :
+           {std::pair{"attn.wq_a", exists}, std::pair{"engram.embed", layer.engram != kNone},
+            std::pair{"attn.compressor.wkv", layer.is_kv_source},
+            std::pair{"attn.indexer.wq_b", layer.is_index_source}}) {
+        const std::string name = fmt::format("layers.{}.{}.weight", n, part);
+        if (used || !file_of_.contains(name)) continue;
+        return fmt::print(
+            stderr, "lockstep: warning: {}: the weights hold {}, which config.json leaves out\n",
+            folder_.string(), name);
+      }
+    }
+  }
+
  private:
   const Path& folder_;
   std::unordered_map<std::string_view, const SafetensorsFile*> file_of_;
@@ -98,6 +120,7 @@ Checkpoint::Checkpoint(Path folder) : folder_(std::move(folder)) {
     matrix.values = finder.Find(layout.values);
     if (matrix.quantised()) matrix.scales = finder.Find(layout.scales);
   });
+  finder.WarnOfLeftovers(config_);
   engram_ = DeriveEngram(config_, folder_);
 }
 

@@ -63,6 +63,11 @@ Digest Fingerprint(const Checkpoint& checkpoint, const Path& cache, int64_t reme
     bytes += std::ssize(file.file().bytes());
     identity.Add(BytesOf(file.file().identity() + "\n"));
   }
+  if (cache.empty() && bytes > kAnnounceAboveBytes) {
+    fmt::print(stderr,
+               "[fingerprint] reading the {} GiB of {}; with a cache_dir it would be remembered\n",
+               bytes >> 30, checkpoint.folder().string());
+  }
   if (bytes <= remember_above_bytes || cache.empty()) return ReadEverything(checkpoint);
 
   const Path path = cache / "fingerprints" / Hex(identity.Finish());

@@ -64,7 +64,7 @@ bool Field::Has(std::string_view key) const {
 
 Field Field::operator[](std::string_view key) const {
   std::string name = name_.empty() ? Excerpt(key) : name_ + "." + Excerpt(key);
-  if (!Has(key)) Refuse("{}: {} is missing", source_, name);
+  if (!Has(key)) Refuse("{}: {} is missing or null", source_, name);
   return {Members().at(std::string(key)), source_, std::move(name)};
 }
 

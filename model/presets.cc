@@ -63,6 +63,15 @@ Json PresetShape(std::string_view name) {
   return shape;
 }
 
+Json ReleasedShape() {
+  Json shape = PresetShape("wide");
+  shape.update(Json::parse(kTall));
+  shape.update(Json::parse(R"({
+    "vocab_size": 129280, "n_routed_experts": 384, "engram_vocab_size": 16000000,
+    "engram_compressed_vocab_size": 99092, "engram_num_embeddings": [384006168, 384016682]})"));
+  return shape;
+}
+
 Path ModelFolder(const std::string& model, const Path& cache) {
   std::error_code error;
   if (!IsPreset(model)) {

@@ -18,6 +18,9 @@ bool IsPreset(std::string_view name);
 // The preset's `text_config`, as WriteSynthetic() takes it.
 nlohmann::json PresetShape(std::string_view name);
 
+// The released model's: the topology of tall at the widths of wide. It is never written.
+nlohmann::json ReleasedShape();
+
 // The folder of `model`, which is a preset's name or a path. A preset is written under `cache` on
 // first use, and is the same bytes on every machine.
 Path ModelFolder(const std::string& model, const Path& cache);

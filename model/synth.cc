@@ -27,10 +27,6 @@ Json WholeConfig(const Json& shape) {
           {"text_config", shape}};
 }
 
-Config ConfigOf(const Json& shape) {
-  return ParseConfig(DumpJson(WholeConfig(shape)), "the shape");
-}
-
 // For other engines. lockstep derives these and never reads the file.
 Json EngramJson(const Config& config, const std::vector<int32_t>& classes) {
   Json json = {{"layer_ids", config.engram_layers},
@@ -93,11 +89,15 @@ void WriteWeights(const Config& config, uint64_t seed, const Path& folder, int64
 
 }  // namespace
 
+Config ConfigOfShape(const Json& shape) {
+  return ParseConfig(DumpJson(WholeConfig(shape)), "the shape");
+}
+
 void WriteSynthetic(Json shape, uint64_t seed, const Path& folder, int64_t shard_bytes) {
   // Stand-ins, so that the rest of the shape can be checked and read.
   shape["engram_compressed_vocab_size"] = 1;
   shape["engram_num_embeddings"] = std::vector<int64_t>(shape["engram_layer_ids"].size(), 1);
-  const Config outline = ConfigOf(shape);
+  const Config outline = ConfigOfShape(shape);
 
   const SyntheticTokenizer tokenizer = MakeSyntheticTokenizer(outline.vocab);
   const std::vector<int32_t> classes = TokenClasses(tokenizer.spellings);
@@ -106,7 +106,7 @@ void WriteSynthetic(Json shape, uint64_t seed, const Path& folder, int64_t shard
   for (const EngramLayer& layer : EngramLayers(outline)) {
     shape["engram_num_embeddings"].push_back(layer.table_rows());
   }
-  const Config config = ConfigOf(shape);
+  const Config config = ConfigOfShape(shape);
 
   MakeFolder(folder);
   WriteWeights(config, seed, folder, shard_bytes);

@@ -5,11 +5,15 @@
 #include <cstdint>
 #include <nlohmann/json_fwd.hpp>
 
+#include "model/config.h"
 #include "model/files.h"
 
 namespace lockstep {
 
 inline constexpr uint64_t kDefaultSeed = 0;
+
+// Of a whole `text_config`.
+Config ConfigOfShape(const nlohmann::json& shape);
 
 // Writes config.json, tokenizer.json, engram.json, the weights and their index into `folder`.
 // `shape` is a `text_config`; the two engram sizes that follow from the rest are filled in.

@@ -33,25 +33,6 @@ inline Json Shape(const std::string& name) {
   return shape;
 }
 
-// The released model's: the topology of tall at the widths of wide.
-inline Json ReleasedShape() {
-  Json shape = PresetShape("wide");
-  const Json tall = PresetShape("tall");
-  for (const char* key :
-       {"num_hidden_layers", "compress_ratios", "kv_source_layer_ids", "index_source_layer_ids",
-        "candidate_source_layer_id", "engram_layer_ids"}) {
-    shape[key] = tall[key];
-  }
-  shape.update(Json::parse(R"({
-    "vocab_size": 129280, "n_routed_experts": 384, "engram_vocab_size": 16000000,
-    "engram_compressed_vocab_size": 99092, "engram_num_embeddings": [384006168, 384016682]})"));
-  return shape;
-}
-
-inline Config ConfigOfShape(const Json& shape) {
-  return ParseConfig(DumpJson({{"text_config", shape}}), "the shape");
-}
-
 // Written on first use, and removed when the tests end.
 inline std::shared_ptr<const Checkpoint> CheckpointOfShape(const std::string& name,
                                                            uint64_t seed = kDefaultSeed) {

@@ -38,11 +38,15 @@ int32_t ParseToken(std::string_view word, const std::string& source, int64_t lin
 }  // namespace
 
 std::vector<int32_t> ParseTokens(std::string_view text, const std::string& source, int64_t vocab) {
+  if (text.starts_with("\x93NUMPY"))
+    Refuse("{}: a .npy file; save the ids as text, as numpy.savetxt does", source);
   std::vector<int32_t> tokens;
   int64_t line = 1;
+  int64_t open_brackets = 0;
   while (!text.empty()) {
     size_t length = SeparatorLength(text);
     if (length > 0) {
+      open_brackets += text.front() == '[' ? 1 : text.front() == ']' ? -1 : 0;
       if (text.front() == '\n' || (text.front() == '\r' && !text.starts_with("\r\n"))) ++line;
     } else if (text.front() == '#') {
       length = std::min(text.find_first_of("\r\n"), text.size());
@@ -55,6 +59,7 @@ std::vector<int32_t> ParseTokens(std::string_view text, const std::string& sourc
     }
     text.remove_prefix(length);
   }
+  if (open_brackets != 0) Refuse("{}: its brackets do not match; was it cut short?", source);
   if (tokens.empty()) Refuse("{}: holds no token ids", source);
   return tokens;
 }

@@ -9,18 +9,22 @@
 
 namespace lockstep {
 
-int64_t ParseCount(std::string_view text, std::string_view what) {
+std::optional<int64_t> ReadCount(std::string_view text) {
   int32_t number = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
   const std::string_view unit = text.substr(end - text.data());
-  const int shift = unit.empty()                 ? 0
-                    : unit == "k" || unit == "K" ? 10
-                    : unit == "m" || unit == "M" ? 20
-                                                 : -1;
-  if (error != std::errc() || number < 1 || shift < 0) {
+  if (error != std::errc() || number < 0) return std::nullopt;
+  if (unit.empty()) return number;
+  if (unit == "k" || unit == "K") return int64_t{number} << 10;
+  if (unit == "m" || unit == "M") return int64_t{number} << 20;
+  return std::nullopt;
+}
+
+int64_t ParseCount(std::string_view text, std::string_view what) {
+  const int64_t count = ReadCount(text).value_or(0);
+  if (count < 1)
     Refuse("{}: '{}' is not a count of 1 or more, such as 128, 4k or 1m", what, Excerpt(text));
-  }
-  return int64_t{number} << shift;
+  return count;
 }
 
 std::string ShortCount(int64_t count) {

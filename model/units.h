@@ -3,13 +3,16 @@
 #define LOCKSTEP_MODEL_UNITS_H_
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 namespace lockstep {
 
-// "4096", "4k" or "1m", where k is 1,024. `what` names the number in an error.
+// "4096", "4k" or "1m", where k is 1,024.
+std::optional<int64_t> ReadCount(std::string_view text);
+// Likewise, of 1 or more. `what` names the number in an error.
 int64_t ParseCount(std::string_view text, std::string_view what);
 // The shortest text that ParseCount() reads back.
 std::string ShortCount(int64_t count);

@@ -11,6 +11,7 @@ CaseResult ResultOf(const std::string& suite, Status status, int64_t start = 0) 
   result.label = {suite, "a case", "128", 4096};
   result.status = status;
   result.start = start;
+  result.planted = start > 0;
   result.end = 4096;
   result.timed_tokens = 12345;
   result.timed_seconds = 1;
@@ -30,6 +31,24 @@ TEST(CheckReport, ASkippedSuiteIsNeverAPass) {
   EXPECT_EQ(ReportOf({pass, ResultOf("rope", Status::kSkip)}).verdict(), Verdict::kUndecided);
   EXPECT_EQ(ReportOf({pass, ResultOf("cold", Status::kFail)}).verdict(), Verdict::kFail);
   EXPECT_THAT(RenderText(ReportOf({pass, ResultOf("cold", Status::kSkip)})), HasSubstr("| part"));
+}
+
+TEST(CheckReport, NorIsASkippedContextOrAnUnfinishedPass) {
+  CheckReport report = ReportOf({ResultOf("cold", Status::kPass), ResultOf("cold", Status::kSkip)});
+  report.contexts = {4096, 32768};
+  EXPECT_EQ(report.verdict(), Verdict::kPass);
+  report.cases[1].essential = true;
+  EXPECT_EQ(report.verdict(), Verdict::kUndecided);
+  report.cases[1].essential = false;
+  report.cases[1].label.context = 32768;
+  EXPECT_EQ(report.verdict(), Verdict::kUndecided);
+}
+
+TEST(CheckReport, AFailureEndsInACommandThatAShellTakes) {
+  CaseResult failure = ResultOf("cold", Status::kFail);
+  failure.repro = "it's $HOME/repro.json";
+  EXPECT_THAT(FailureText(failure),
+              testing::EndsWith("  lockstep repro 'it'\\''s $HOME/repro.json'\n"));
 }
 
 TEST(CheckReport, ShowsNoSpeedWithoutAPass) {

@@ -18,19 +18,26 @@ std::string ColumnTitle(const Reach& column) {
 
 // The verdict, speed and memory of the cases that share a suite, a block size and a context.
 std::string Cell(const CheckReport& report, const CaseLabel& row, const Reach& column) {
-  std::map<Status, int64_t> counts;
-  CaseResult sum;
+  std::vector<CaseResult> cases;
+  int64_t farthest = 0;
   for (const CaseResult& c : report.cases) {
     if (c.label.suite != row.suite || c.label.block != row.block ||
-        c.label.context != column.context || c.planted != column.planted) {
+        c.label.context != column.context || c.planted != column.planted)
       continue;
-    }
+    cases.push_back(c);
+    if (c.status == Status::kPass && c.timed_seconds > 0) farthest = std::max(farthest, c.end);
+  }
+  std::map<Status, int64_t> counts;
+  CaseResult sum;
+  for (const CaseResult& c : cases) {
     ++counts[c.status];
     if (c.status != Status::kPass) continue;
     if (c.against != Against::kReference) sum.against = c.against;
+    sum.peak_bytes = std::max(sum.peak_bytes, c.peak_bytes);
+    // Those on the way to a long context are faster, and would flatter it.
+    if (4 * c.end < 3 * farthest) continue;
     sum.timed_tokens += c.timed_tokens;
     sum.timed_seconds += c.timed_seconds;
-    sum.peak_bytes = std::max(sum.peak_bytes, c.peak_bytes);
   }
   if (counts.empty()) return "-";
   if (counts.contains(Status::kFail)) return "FAIL";

@@ -26,8 +26,9 @@ void AddCapacity(const Scope& scope, int64_t capacity, std::vector<Case>& cases)
                         fmt::format("blocks of {} across {} with {} preallocated", size,
                                     WithCommas(capacity), WithCommas(prealloc)));
       for (const int64_t past : {-1, 0, 1}) {
+        if (prealloc > capacity && past < 1) continue;
         // Capacity is never given back, so each crossing needs a new subject.
-        if (past > -1) writer.Do(Step::Kind::kReopen);
+        if (!writer.draft().steps.empty()) writer.Do(Step::Kind::kReopen);
         writer.Begin(std::max<int64_t>(capacity + past - size - stretch.start, 0)).Block(size);
         writer.Feed(1, Logits::kAll).Feed(1, Logits::kAll).Feed(kTokensAfter - 2, Logits::kAll);
       }

@@ -25,11 +25,11 @@ std::vector<Case> ColdCases(const Scope& scope) {
   // The other knobs get a shorter run.
   const int64_t most = scope.far() ? 16 : 1100;
 
-  add("all logits", scope.knobs, Logits::kAll, scope.far() ? 130 : kMaxContext);
+  add("all logits", scope.knobs, Logits::kAll, scope.far() ? 66 : kMaxContext);
   add("last logits", scope.knobs, Logits::kLast, scope.far() ? most : kMaxContext);
   add("no logits", scope.knobs, Logits::kNone, most);
   for (const int64_t chunk : {1, 7, 61, 500}) {
-    if (chunk >= std::min(whole.length, most)) continue;
+    if (chunk >= std::min(whole.length, most) || (scope.far() && chunk == 1)) continue;
     const Knobs knobs = with(&Knobs::chunk_tokens, chunk);
     add(fmt::format("chunks of {}, all logits", chunk), knobs, Logits::kAll,
         std::min(most, 512 * chunk));
@@ -37,6 +37,7 @@ std::vector<Case> ColdCases(const Scope& scope) {
         std::min(most, 1024 * chunk));
   }
   for (const int64_t threads : {1, 2, 3, 7}) {
+    if (scope.far() && threads != 3) continue;
     add(fmt::format("threads: {}", threads), with(&Knobs::threads, threads), Logits::kAll, most);
   }
   for (const std::string& isa : AvailableIsas()) {

@@ -48,12 +48,11 @@ TEST_P(EngineEquality, AnyCutsKnobsAndStart) {
     while (engine->position() < start.position + 40) {
       const auto tokens = random.Tokens(random.Between(1, random.Between(1, 40)), config.vocab);
       const auto logits = static_cast<Logits>(random.Below(3));
-      ASSERT_EQ(LogitMismatch(engine->Feed(tokens, logits), reference->Feed(tokens, logits), 0,
-                              config.vocab),
-                std::nullopt)
-          << "seed " << seed;
-      ASSERT_EQ(StateMismatch(config, *engine->ReadState(), *reference->ReadState()), std::nullopt)
-          << "seed " << seed;
+      auto mismatch =
+          LogitMismatch(config, engine->Feed(tokens, logits), reference->Feed(tokens, logits), 0);
+      if (!mismatch)
+        mismatch = StateMismatch(config, *engine->ReadState(), *reference->ReadState());
+      ASSERT_FALSE(mismatch) << "seed " << seed << ": " << mismatch->location.Text();
     }
   }
 }

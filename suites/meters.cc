@@ -22,8 +22,9 @@ int64_t OwnBytes() { return ProcessBytes("RssAnon:"); }
 
 }  // namespace
 
-MemoryGauge::MemoryGauge() {
-  malloc_trim(0);  // Memory that was freed but kept would be used again unseen.
+MemoryGauge::MemoryGauge(bool to_the_mebibyte) {
+  // Heap that was freed but kept would be used again unseen.
+  if (to_the_mebibyte) malloc_trim(0);
   base_bytes_ = OwnBytes();
   RestartPeak();
 }

@@ -13,7 +13,8 @@ namespace lockstep {
 // stay mapped, such as the weights, do not count.
 class MemoryGauge {
  public:
-  MemoryGauge();
+  // Being exact about the heap makes later large allocations slow.
+  explicit MemoryGauge(bool to_the_mebibyte = true);
 
   // Leaves out what `work` takes or frees: the harness's own copies of a state.
   void Excluding(const std::function<void()>& work);

@@ -1,4 +1,6 @@
 // The released shape, with all its weights zero, in a file that is one hole.
+#include <sys/resource.h>
+
 #include "engine/test_engines.h"
 #include "model/synth_tokenizer.h"
 #include "model/token_classes.h"
@@ -32,6 +34,9 @@ TEST(FullReleasedShape, OpensWithoutReadingItsWeights) {
   MemoryGauge gauge;
   const Sequence sequence = Engine(scratch.path()).NewSequence();
   EXPECT_LT(gauge.PeakBytes(), 400 << 20);
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  EXPECT_LT(usage.ru_maxrss, 2 << 20);  // In KiB, and with the pages of mapped files.
 }
 
 TEST(ReleasedShape, StateTakes890BytesAToken) {

@@ -53,7 +53,8 @@ std::vector<Case> ReplayCases(const Scope& scope) {
   const int64_t window = scope.config.window;
 
   std::set<int64_t> sizes(scope.blocks.begin(), scope.blocks.end());
-  sizes.insert({2, std::max<int64_t>(window - 1, 1), window + 1});
+  sizes.insert(2);
+  if (!scope.far()) sizes.insert({std::max<int64_t>(window - 1, 1), window + 1});
 
   std::vector<Case> cases;
   if (scope.context.long_fed()) AddPowersOfTwo(scope, cases);

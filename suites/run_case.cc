@@ -28,7 +28,8 @@ class CaseRun {
         knobs_(c.knobs),
         tokens_(c.line.Tokens(config_, c.Length())),
         strays_(c.line.seed, "strays"),
-        result_(Skipped(c, "")) {
+        result_(Skipped(c, "")),
+        gauge_(StateBytes(config_, c.line.start) < 16 << 20) {
     // A store of its own, in which nothing is evicted.
     knobs_.prefix_cache_dir = scratch_.path();
     knobs_.prefix_cache_gb = 1e6;

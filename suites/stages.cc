@@ -42,6 +42,16 @@ StageRule RuleOf(Stage stage) {
   }
 }
 
+// How far one value may be off. A rounding that tips the other way moves a value by one step, and a
+// stage may hold several; the coarsest grid's step is a third of a row's largest value.
+double Allowance(Stage stage, std::span<const float> row) {
+  const StageRule rule = RuleOf(stage);
+  if (rule != StageRule::kRounded) return rule == StageRule::kNear ? kBf16Step : kCloseEnough;
+  float peak = 0;
+  for (const float value : row) peak = std::max(peak, std::abs(value));
+  return peak * (Info(stage).axis == Axis::kRows ? 0.35 : 0.125);
+}
+
 // Compares each stage with the trace's, then hands the trace's on.
 class StageJudge final : public Tap {
  public:
@@ -55,6 +65,11 @@ class StageJudge final : public Tap {
       if (dataset.shape != shape || site->layer >= config.layer_count() ||
           dataset.integer != (rule == StageRule::kExact || rule == StageRule::kChoice)) {
         Refuse("{}: /{} does not have this model's shape or type", trace.source, name);
+      }
+      if (Info(site->stage).axis == Axis::kAll &&
+          dataset.rows() != std::ssize(trace.List("tokens"))) {
+        Refuse("{}: /{} has {} rows, but there are {} tokens", trace.source, name, dataset.rows(),
+               trace.List("tokens").size());
       }
       Given& given = given_[{site->stage, site->layer}];
       given.dataset = &dataset;
@@ -73,16 +88,14 @@ class StageJudge final : public Tap {
     const std::vector<float> theirs = Theirs<float>(site);
     if (theirs.empty()) return;
     if (StageScore* const score = ScoreIfJudged(site)) {
+      const double most = Allowance(site.stage, values);
       for (size_t i = 0; i < values.size(); ++i) {
         ++score->values;
         if (values[i] == theirs[i]) continue;
         ++score->unequal;
-        const bool rounded = score->rule == StageRule::kRounded;
-        const double distance = std::abs(values[i] - theirs[i]);
-        const double most = score->rule == StageRule::kNear ? kBf16Step : kCloseEnough;
-        const bool wrong = rounded ? !std::isfinite(distance) : !(distance <= most);
-        score->wrong += wrong ? 1 : 0;
-        if (wrong || rounded) {
+        const bool wrong = !(std::abs(values[i] - theirs[i]) <= most);
+        if (wrong && score->wrong++ == 0) score->first.clear();
+        if (wrong || score->rule == StageRule::kRounded) {
           Note(*score, site,
                fmt::format("element {} is {}, expected {}", i, Spell(theirs[i]), Spell(values[i])));
         }
@@ -120,8 +133,14 @@ class StageJudge final : public Tap {
 
   std::vector<StageScore> Scores() const {
     std::vector<StageScore> scores;
-    scores.reserve(scores_by_stage_.size());
-    for (const auto& [stage, score] : scores_by_stage_) scores.push_back(score);
+    scores.reserve(kStages.size());
+    std::map<Stage, StageScore> all = scores_by_stage_;
+    for (const auto& entry : given_) {
+      const Stage stage = entry.first.first;
+      if (RuleOf(stage) != StageRule::kUnjudged)
+        all.try_emplace(stage, StageScore{stage, StageRule::kUnjudged, 0, 0, 0, ""});
+    }
+    for (const auto& [stage, score] : all) scores.push_back(score);
     return scores;
   }
 
@@ -245,6 +264,24 @@ class StageJudge final : public Tap {
 };
 
 }  // namespace
+
+std::string_view Name(StageRule rule) {
+  switch (rule) {
+    case StageRule::kRounded:
+      return "99.9% equal, none far off";
+    case StageRule::kClose:
+      return "within 1e-4";
+    case StageRule::kNear:
+      return "within 2^-7";
+    case StageRule::kExact:
+      return "equal";
+    case StageRule::kChoice:
+      return "equal, or at the cut";
+    case StageRule::kUnjudged:
+      break;
+  }
+  return "not judged";
+}
 
 std::vector<StageScore> JudgeStages(const Model& model, const Trace& trace) {
   StageJudge judge(model.config(), trace);

@@ -12,8 +12,8 @@
 namespace lockstep {
 
 enum class StageRule {
-  kUnjudged,  // Margins, which depend on how the trace's maker rounds scores.
-  kRounded,   // At least 99.9% of the values are equal.
+  kUnjudged,  // The trace lacks its inputs; or a margin, which depends on how scores are rounded.
+  kRounded,   // At least 99.9% of the values are equal, and none is off by more than a step or two.
   kClose,     // Never rounded: every value is within 1e-4.
   // Likewise, but their input is the stream after attention, which is rounded and not in a trace.
   // One of its values may be off by a step, so they are within 2^-7.
@@ -21,6 +21,8 @@ enum class StageRule {
   kExact,
   kChoice,  // An entry may differ only if its score lies at the cut.
 };
+
+std::string_view Name(StageRule rule);
 
 // Over all layers and all positions at which the trace has the stage's inputs.
 struct StageScore {

@@ -5,6 +5,7 @@
 #include "engine/seams.h"
 #include "model/test_models.h"
 #include "suites/check.h"
+#include "suites/faults/faults.h"
 
 namespace lockstep {
 
@@ -20,9 +21,7 @@ inline CheckOptions SmallCheck(std::vector<std::string> suites, Context context 
   return options;
 }
 
-inline SubjectMaker SoundEngine() {
-  return [](const Knobs& knobs) { return EngineSubject(SmallModel(), knobs); };
-}
+inline SubjectMaker SoundEngine() { return EngineWithFault(""); }
 
 inline SubjectMaker WithPlans(const std::function<void(BlockPlan&)>& change) {
   Seams seams;
@@ -31,14 +30,16 @@ inline SubjectMaker WithPlans(const std::function<void(BlockPlan&)>& change) {
     change(plan);
     return plan;
   };
-  return [seams](const Knobs& knobs) { return EngineSubject(SmallModel(), knobs, seams); };
+  return [seams](const Model& model, const Knobs& knobs) {
+    return EngineSubject(model, knobs, seams);
+  };
 }
 
 // `Broken` is a SubjectWrapper.
 template <typename Broken>
 SubjectMaker Wrapped() {
-  return [](const Knobs& knobs) {
-    return std::make_unique<Broken>(EngineSubject(SmallModel(), knobs));
+  return [](const Model& model, const Knobs& knobs) {
+    return std::make_unique<Broken>(EngineSubject(model, knobs));
   };
 }
 

@@ -1,0 +1,184 @@
+// The store under damage, shortage and company. Ask() holds every answer to a cold run.
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <thread>
+
+#include "engine/test_stores.h"
+
+namespace lockstep {
+namespace {
+
+TEST_F(StoreTest, IsPrivateToItsUser) {
+  using std::filesystem::perms;
+  MakeFolder(StoreFolder::PathFor(knobs_));
+  permissions(StoreFolder::PathFor(knobs_), perms::all);
+  Ask(SomeTokens(1100));
+  EXPECT_EQ(status(StoreFolder::PathFor(knobs_)).permissions(), perms::owner_all);
+  for (const auto& file : Files())
+    EXPECT_EQ(status(file.first).permissions(), perms::owner_read | perms::owner_write);
+}
+
+TEST_F(StoreTest, WritesNothingThroughALinkAndStillAnswers) {
+  MakeFolder(knobs_.prefix_cache_dir);
+  MakeFolder(scratch_.path() / "elsewhere");
+  create_symlink(scratch_.path() / "elsewhere", StoreFolder::PathFor(knobs_));
+  Ask(SomeTokens(300));
+  EXPECT_THAT(log_, HasSubstr("must be a folder of this user's own"));
+  EXPECT_TRUE(is_empty(scratch_.path() / "elsewhere"));
+}
+
+TEST_F(StoreTest, EveryFileDamagedInTurnIsNamedMissedAndHealed) {
+  const Tokens prompt = SomeTokens(2400);
+  Ask(prompt);
+  const auto sound = Files();
+  Random random(1);
+  for (const auto& [path, content] : sound) {
+    const auto flipped = [bytes = content](int64_t at) {
+      std::string copy = bytes;
+      copy[at] ^= 4;
+      return copy;
+    };
+    const int64_t size = std::ssize(content);
+    const std::string& foreign =
+        (path == sound.begin()->first ? *sound.rbegin() : *sound.begin()).second;
+    for (const std::string& damaged :
+         {std::string(), content.substr(0, size - 1), content + "x", foreign,
+          flipped(random.Below(64)), flipped(random.Below(size)), flipped(size - 17)}) {
+      SCOPED_TRACE(path.filename().string());
+      for (const auto& file : Files()) remove(file.first);
+      for (const auto& file : sound)
+        WriteFile(file.first, file.first == path ? damaged : file.second);
+      ASSERT_THAT(Fsck(), HasSubstr(path.string()));
+      if (Ask(prompt) < 2144) {
+        EXPECT_THAT(log_, HasSubstr("[prefix-cache] MISS entry=" + path.string()));
+      }
+      ASSERT_EQ(Ask(prompt), 2144);
+    }
+  }
+}
+
+TEST_F(StoreTest, AMissingPageFallsBackToAnEarlierAnchor) {
+  Ask(SomeTokens(2400));
+  for (const auto& file : Files()) {
+    if (file.first.string().ends_with("-2048.page")) remove(file.first);
+  }
+  EXPECT_THAT(Fsck(), HasSubstr("-2048.page, is missing"));
+  EXPECT_EQ(Ask(SomeTokens(2400)), 1120);
+  EXPECT_THAT(log_, HasSubstr("-2048.page: cannot open"));
+  EXPECT_EQ(Fsck(), "");
+}
+
+TEST_F(StoreTest, EvictsWhatWasUsedLongestAgoAndKeepsToItsBudget) {
+  knobs_.anchors_per_prompt = 1;
+  Ask(SomeTokens(1400, 1));
+  const int64_t budget = folder().List().bytes() * 5 / 2;
+  knobs_.prefix_cache_gb = std::ldexp(budget, -30);
+  WriteFile(folder().path() / "notes.txt", "the user's");
+  Ask(SomeTokens(1400, 2));
+  EXPECT_EQ(Ask(SomeTokens(1400, 1)), 1144);
+  Ask(SomeTokens(1400, 3));
+  EXPECT_LE(folder().List().bytes(), budget);
+  EXPECT_EQ(Fsck(), "");
+  EXPECT_EQ(Ask(SomeTokens(1400, 1)), 1144);
+  EXPECT_EQ(Ask(SomeTokens(1400, 2)), 0);
+
+  const auto before = Files();
+  Ask(SomeTokens(5000, 4));
+  EXPECT_THAT(log_, HasSubstr("DSV41_PREFIX_CACHE_GB allows"));
+  EXPECT_EQ(Files(), before);
+  EXPECT_TRUE(before.contains(folder().path() / "notes.txt"));
+}
+
+TEST_F(StoreTest, AWriteThatFailsLosesNothingAndLeavesNothing) {
+  checkpoint_ = CheckpointOfShape("small");
+  knobs_.anchors_per_prompt = 1;
+  Ask(SomeTokens(300));
+  const auto before = Files();
+  knobs_.prefix_cache_gb = 1e-4;  // Room for the new prompt alone.
+  rlimit was{};
+  getrlimit(RLIMIT_FSIZE, &was);
+  const rlimit full = {20000, was.rlim_max};
+  std::signal(SIGXFSZ, SIG_IGN);
+  setrlimit(RLIMIT_FSIZE, &full);
+  Ask(SomeTokens(1400, 1));
+  setrlimit(RLIMIT_FSIZE, &was);
+  EXPECT_THAT(log_, HasSubstr("NOT-SAVED anchor=1,144"));
+  EXPECT_EQ(Files(), before);
+}
+
+TEST_F(StoreTest, TwoProcessesShareASmallOne) {
+  knobs_.prefix_cache_gb = 3e-4;
+  std::vector<Tokens> prompts;
+  for (uint64_t i = 0; i < 6; ++i)
+    Cold(prompts.emplace_back(Branch(SomeTokens(1100, i % 2), 1100, 2400, i)));
+  const pid_t child = fork();
+  Random random(child == 0 ? 1 : 2);
+  int64_t reused = 0;
+  for (int i = 0; i < 25; ++i) reused += Ask(prompts[random.Below(6)]);
+  if (child == 0) _exit(HasFailure() ? 1 : 0);
+  int status = -1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
+  EXPECT_GT(reused, 0);
+  EXPECT_EQ(Fsck(), "");
+  EXPECT_LE(folder().List().bytes(), folder().budget_bytes());
+}
+
+// Kills its process at a chosen read of the state. The store reads while it writes, piece by piece.
+class DyingBackend final : public BackendWrapper {
+ public:
+  DyingBackend(std::unique_ptr<Backend> inner, int64_t& reads_left)
+      : BackendWrapper(std::move(inner)), reads_left_(reads_left) {}
+  void Download(const void* from, std::span<uint8_t> host) override {
+    if (--reads_left_ == 0) std::raise(SIGKILL);
+    BackendWrapper::Download(from, host);
+  }
+
+ private:
+  int64_t& reads_left_;
+};
+
+// Half of the points are reads, so they surely lie inside a write. The others are moments, so they
+// may lie anywhere: between a rename and an eviction, say.
+TEST_F(StoreTest, SurvivesAWriterKilledAt200SeededPoints) {
+  knobs_.anchor_stride = 101;
+  knobs_.guard_tokens = 20;
+  knobs_.prefix_cache_gb = 2e-4;
+  std::vector<Tokens> prompts;
+  for (uint64_t i = 0; i < 5; ++i)
+    Cold(prompts.emplace_back(Branch(SomeTokens(950), 950, 1300, i)));
+  Random random(3);
+  int64_t drafts = 0;
+  for (int point = 0; point < 200; ++point) {
+    const int64_t first = random.Below(5);
+    int64_t reads_left = point % 2 == 0 ? random.Between(1, 40) : -1;
+    const std::chrono::microseconds moment(random.Below(8000));
+    const pid_t child = fork();
+    if (child == 0) {
+      Seams seams;
+      seams.backend = [&](std::unique_ptr<Backend> inner) {
+        return std::make_unique<DyingBackend>(std::move(inner), reads_left);
+      };
+      Sequence sequence = Engine(checkpoint_, knobs_, Revision::k1017, seams).NewSequence();
+      for (int64_t i = first;; ++i) sequence.Prompt(prompts[i % 5]);
+    }
+    if (reads_left < 0) {
+      std::this_thread::sleep_for(moment);
+      kill(child, SIGKILL);
+    }
+    int status = 0;
+    waitpid(child, &status, 0);
+    ASSERT_EQ(status, SIGKILL) << point;
+    drafts += std::ssize(folder().List().drafts);
+    ASSERT_EQ(Fsck(), "") << point;
+    Ask(prompts[first]);
+    ASSERT_THAT(folder().List().drafts, IsEmpty());
+  }
+  EXPECT_GT(drafts, 10);
+}
+
+}  // namespace
+}  // namespace lockstep
