@@ -148,12 +148,12 @@ TEST_F(StoreTest, SurvivesAWriterKilledAt200SeededPoints) {
   knobs_.guard_tokens = 20;
   knobs_.prefix_cache_gb = 2e-4;
   std::vector<Tokens> prompts;
-  for (uint64_t i = 0; i < 5; ++i)
-    Cold(prompts.emplace_back(Branch(SomeTokens(950), 950, 1300, i)));
+  // More than the budget holds, so the writer always has something to write and to evict.
+  for (uint64_t i = 0; i < 40; ++i) prompts.push_back(Branch(SomeTokens(950), 950, 1300, i));
   Random random(3);
   int64_t drafts = 0;
   for (int point = 0; point < 200; ++point) {
-    const int64_t first = random.Below(5);
+    const int64_t first = random.Below(40);
     int64_t reads_left = point % 2 == 0 ? random.Between(1, 40) : -1;
     const std::chrono::microseconds moment(random.Below(8000));
     const pid_t child = fork();
@@ -163,7 +163,7 @@ TEST_F(StoreTest, SurvivesAWriterKilledAt200SeededPoints) {
         return std::make_unique<DyingBackend>(std::move(inner), reads_left);
       };
       Sequence sequence = Engine(checkpoint_, knobs_, Revision::k1017, seams).NewSequence();
-      for (int64_t i = first;; ++i) sequence.Prompt(prompts[i % 5]);
+      for (int64_t i = first;; ++i) sequence.Prompt(prompts[i % 40]);
     }
     if (reads_left < 0) {
       std::this_thread::sleep_for(moment);
