@@ -4,7 +4,17 @@ import subprocess
 
 import pytest
 
-SUITES = {"cold", "replay", "causal", "rope", "boundary", "snapshot", "capacity", "prefix", "random"}
+SUITES = {
+    "cold",
+    "replay",
+    "causal",
+    "rope",
+    "boundary",
+    "snapshot",
+    "capacity",
+    "prefix",
+    "random",
+}
 
 
 def test_the_default_check_passes_out_to_the_last_position(lockstep):

@@ -52,7 +52,9 @@ class Lockstep:
             cwd=self.folder,
             env=self.environment | knobs,
         )
-        assert result.returncode in (status if isinstance(status, tuple) else (status,)), result.stdout + result.stderr
+        assert result.returncode in (status if isinstance(status, tuple) else (status,)), (
+            result.stdout + result.stderr
+        )
         return result
 
     def refusal(self, *arguments, **options):

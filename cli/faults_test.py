@@ -63,12 +63,12 @@ def test_a_survivor_fails_the_run(lockstep):
 
 
 def test_all_fills_the_table(lockstep):
-    output = lockstep("faults", "never-hits", "--all", "--suites", "prefix,random").stdout
+    output = lockstep("faults", "never-hits", "--all", "--suites", "causal,random").stdout
     rows = [line.split() for line in output.splitlines()[:3]]
     assert rows == [
-        ["fault", "prefix", "random"],
+        ["fault", "causal", "random"],
         ["(control)", ".", "."],
-        ["never-hits", "caught", "caught"],
+        ["never-hits", ".", "caught"],
     ]
 
 

@@ -36,10 +36,11 @@ bool IsIntegerWithin(const Json& json, int64_t least, int64_t most) {
 
 }  // namespace
 
-Json ParseJson(std::string_view text, const std::string& source) {
+Json ParseJson(std::string_view text, const std::string& source,
+               const Json::parser_callback_t& filter) {
   CheckDepth(text, source);
   try {
-    return Json::parse(text);
+    return Json::parse(text, filter);
   } catch (const Json::exception& error) {
     const std::string_view what = error.what();
     Refuse("{}: not valid JSON: {}", source, Excerpt(what.substr(what.find("] ") + 2), 200));

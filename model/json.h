@@ -17,7 +17,8 @@ using Json = nlohmann::json;
 inline constexpr int kMaxJsonDepth = 64;
 
 // `source` names the text in messages.
-Json ParseJson(std::string_view text, const std::string& source);
+Json ParseJson(std::string_view text, const std::string& source,
+               const Json::parser_callback_t& filter = nullptr);
 Json ReadJson(const Path& path, int64_t limit_bytes);
 
 // Never throws on text that is not UTF-8, such as a file name. An `indent` of -1 gives one line.

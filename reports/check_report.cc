@@ -46,6 +46,7 @@ std::vector<Reach> Reaches(const CheckReport& report) {
     Reach& reach = by_column[{c.label.context, c.planted}];
     reach.context = c.label.context;
     reach.planted = c.planted;
+    if (c.status != Status::kSkip) reach.tried_end = std::max(reach.tried_end, c.end);
     if (c.status != Status::kPass) continue;
     reach.end = std::max(reach.end, c.end);
     if (c.against == Against::kReference)

@@ -99,6 +99,7 @@ struct CheckReport {
 struct Reach {
   int64_t context = 0;
   bool planted = false;
+  int64_t tried_end = 0;      // Of any case that ran.
   int64_t end = 0;            // Of any case that passed.
   int64_t reference_end = 0;  // Of those held to the reference.
 };

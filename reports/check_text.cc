@@ -11,8 +11,9 @@ namespace lockstep {
 namespace {
 
 std::string ColumnTitle(const Reach& column) {
-  const bool cut_short = !column.planted && column.end > 0 && column.end < column.context;
-  return (cut_short ? WithCommas(column.end) + " of " : "") + ShortCount(column.context) +
+  const bool cut_short =
+      !column.planted && column.tried_end > 0 && column.tried_end < column.context;
+  return (cut_short ? WithCommas(column.tried_end) + " of " : "") + ShortCount(column.context) +
          (column.planted ? " planted" : " fed");
 }
 

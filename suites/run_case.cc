@@ -64,7 +64,7 @@ class CaseRun {
       result_.location.surroundings = Surroundings(config_, knobs_, first_->location, start,
                                                    step.kind == Kind::kPrompt ? 0 : step.count);
     }
-    if (passing() && result_.logit_rows + result_.states == 0)
+    if (passing() && result_.logit_rows + result_.states + promises_ == 0)
       return Skipped(case_, "nothing could be compared");
     result_.peak_bytes = gauge_.PeakBytes();
     return result_;
@@ -197,6 +197,7 @@ class CaseRun {
   void Save() {
     const int64_t bytes = subject_->Save(snapshot());
     const int64_t most = StateBytes(config_, position()) + kMostSnapshotOverheadBytes;
+    ++promises_;
     if (bytes > most) Note(CountMismatch("snapshot bytes", bytes, "at most " + WithCommas(most)));
   }
 
@@ -208,6 +209,7 @@ class CaseRun {
       twin->Feed(case_.line.Tokens(config_, 1), Logits::kNone);
       twin->Save(bad);
     });
+    ++promises_;
     try {
       subject_->Restore(bad);
     } catch (const InputError&) {
@@ -255,6 +257,7 @@ class CaseRun {
   Random strays_;
   CaseResult result_;
   std::optional<Mismatch> first_;
+  int64_t promises_ = 0;  // Checks of sizes and refusals.
   Walker walker_;
   FeedRecord record_;
   std::optional<Conversation> conversation_;

@@ -1,5 +1,6 @@
 #include "suites/worker.h"
 
+#include <cmath>
 #include <limits>
 
 #include "golden/npy.h"
@@ -8,15 +9,60 @@
 namespace lockstep {
 namespace {
 
-// False at the end of the input. Keeps no more than one byte past the limit.
-bool ReadRequestLine(std::FILE* in, std::string& line) {
-  line.clear();
+// False at the end of the input. A line that cannot be kept is read to its end, and `trouble` says
+// why.
+bool ReadRequestLine(std::FILE* in, std::string& line, std::string_view& trouble) {
+  line = trouble = "";
   int c = 0;
   while ((c = getc_unlocked(in)) != EOF && c != '\n') {
-    if (std::ssize(line) <= kMaxRequestBytes) line += static_cast<char>(c);
+    if (std::ssize(line) == kMaxRequestBytes) trouble = "request: longer than the limit of 256 MiB";
+    try {
+      if (trouble.empty()) line += static_cast<char>(c);
+    } catch (const std::bad_alloc&) {
+      trouble = "out of memory";
+    }
   }
   return c != EOF || !line.empty();
 }
+
+// Takes the token ids out of a request while it is parsed. As JSON values they would take four
+// times the memory, and freeing those takes more still, which ends the process if there is none.
+class TokenSieve {
+ public:
+  bool operator()(int depth, Json::parse_event_t event, const Json& value) {
+    if (depth == 1 && event == Json::parse_event_t::key) {
+      inside_ = value == "tokens";
+      if (inside_) tokens_.clear();
+    }
+    const bool id = inside_ && depth == 2 && event == Json::parse_event_t::value &&
+                    value.is_number() && std::abs(value.get<double>()) < 0x1p31 &&
+                    value.get<double>() == value.get<int32_t>();
+    try {
+      if (id && !starved_) tokens_.push_back(value.get<int32_t>());
+    } catch (const std::bad_alloc&) {
+      starved_ = true;  // The request's id may still be to come.
+    }
+    return !id;
+  }
+
+  // `rest` is what the request has left of the list.
+  const std::vector<int32_t>& Tokens(const Field& rest) const {
+    if (starved_) throw std::bad_alloc();
+    if (rest.json() != Json::array()) {
+      const Json& odd = rest.json().is_array() ? rest.json().front() : rest.json();
+      Refuse(
+          "request: tokens must be a list of whole numbers within the vocabulary, and cannot hold "
+          "{}",
+          Excerpt(DumpJson(odd)));
+    }
+    return tokens_;
+  }
+
+ private:
+  std::vector<int32_t> tokens_;
+  bool inside_ = false;
+  bool starved_ = false;
+};
 
 Path PathIn(const Field& field) {
   if (field.Text().empty() || field.Text().find('\0') != std::string::npos)
@@ -24,23 +70,16 @@ Path PathIn(const Field& field) {
   return field.Text();
 }
 
-std::vector<int32_t> TokensIn(const Field& field) {
-  using Limits = std::numeric_limits<int32_t>;
-  const std::vector<int64_t> wide = field.Integers(Limits::min(), Limits::max());
-  return {wide.begin(), wide.end()};
-}
-
 class Worker {
  public:
   explicit Worker(const std::function<Served(const std::string&)>& open) : open_(open) {}
 
-  Json Reply(const std::string& line) {
+  Json Reply(const std::string& line, std::string_view trouble) {
     Json reply = {{"id", nullptr}};
     try {
-      if (std::ssize(line) > kMaxRequestBytes) {
-        Refuse("request: longer than the limit of {} MiB", kMaxRequestBytes >> 20);
-      }
-      const Json json = ParseJson(line, "request");
+      if (!trouble.empty()) Refuse("{}", trouble);
+      sieve_ = {};
+      const Json json = ParseJson(line, "request", std::ref(sieve_));
       const Field request(json, "request");
       if (request.Has("id")) reply["id"] = request["id"].json();
       reply.update(Answer(request));
@@ -88,7 +127,7 @@ class Worker {
 
   Json Prompt(const Field& request) const {
     if (!served_.prompts) Refuse("{} has no prefix cache, and takes no 'prompt'", served_.name);
-    const std::vector<int32_t> tokens = TokensIn(request["tokens"]);
+    const std::vector<int32_t>& tokens = sieve_.Tokens(request["tokens"]);
     const Config& config = served_.model.config();
     CheckBlock(config, 0, tokens);
     OverwrittenFile out(PathIn(request["out"]));
@@ -101,7 +140,7 @@ class Worker {
   }
 
   void Feed(const Field& request) const {
-    const std::vector<int32_t> tokens = TokensIn(request["tokens"]);
+    const std::vector<int32_t>& tokens = sieve_.Tokens(request["tokens"]);
     const std::string& wanted = request["logits"].Text();
     if (wanted == "none") {
       served_.subject->Feed(tokens, Logits::kNone);
@@ -118,15 +157,17 @@ class Worker {
 
   const std::function<Served(const std::string&)>& open_;
   Served served_;
+  TokenSieve sieve_;
 };
 
 }  // namespace
 
 void Serve(std::FILE* in, std::FILE* out, const std::function<Served(const std::string&)>& open) {
   Worker worker(open);
-  for (std::string line; ReadRequestLine(in, line);) {
-    if (line.find_first_not_of(" \t\r") == std::string::npos) continue;
-    fmt::print(out, "{}\n", DumpJson(worker.Reply(line)));
+  std::string_view trouble;
+  for (std::string line; ReadRequestLine(in, line, trouble);) {
+    if (trouble.empty() && line.find_first_not_of(" \t\r") == std::string::npos) continue;
+    fmt::print(out, "{}\n", DumpJson(worker.Reply(line, trouble)));
     std::fflush(out);
   }
 }
