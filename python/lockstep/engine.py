@@ -1,0 +1,86 @@
+"""The class that a user fills in."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+from pathlib import Path
+
+DECLARED_WORDS = ("blocks", "all_logits", "logprobs", "invariant")
+
+
+class Engine(ABC):
+    """One sequence of one checkpoint.
+
+    Logits are a NumPy, PyTorch or MLX array of any floating type, on any device, shaped `[vocab]`,
+    `[rows, vocab]` or `[1, rows, vocab]`. The attributes may be set on the class or in the
+    constructor, which need not call this one.
+    """
+
+    can: Collection[str] = ()
+    """Any of `blocks`, `all_logits`, `logprobs` and `invariant`. The methods imply the rest."""
+
+    name: str
+    """For the report. By default, the name of the class."""
+
+    vocab: int
+    """By default, `vocab_size` of config.json."""
+
+    max_context: int
+    """By default, `max_position_embeddings` of config.json."""
+
+    def __init__(self, folder: Path) -> None:  # noqa: B027
+        """Load the checkpoint in `folder`. A call of `reset` follows."""
+
+    @abstractmethod
+    def reset(self) -> None:
+        """Start a new sequence, as the engine does between two requests."""
+
+    @abstractmethod
+    def feed(self, tokens: list[int]) -> object:
+        """Append the tokens as one block and return the logits of each.
+
+        Without `all_logits` the last row will do. Without `blocks`, only the first feed of a
+        sequence has more than one token.
+        """
+
+    def feed_last(self, tokens: list[int]) -> object:
+        """Like `feed`, when no row but the last is wanted. For an engine with a shorter path."""
+        return self.feed(tokens)
+
+    def save(self, folder: Path) -> None:
+        """Write the whole state into `folder`, which is empty, and change nothing."""
+        raise NotImplementedError
+
+    def restore(self, folder: Path) -> None:
+        """Replace the state by what `save` wrote, perhaps in another process."""
+        raise NotImplementedError
+
+    def prompt(self, tokens: list[int]) -> tuple[object, int]:
+        """Replace the sequence by a whole prompt, through the engine's own prefix cache.
+
+        Returns the last logits, and how many tokens came from that cache.
+        """
+        raise NotImplementedError
+
+    def memory(self) -> tuple[int, int]:
+        """The bytes of GPU memory in use now, and at the peak."""
+        raise NotImplementedError
+
+
+def abilities(engine: Engine) -> list[str]:
+    """The protocol's `can`: the words that the engine declares and those that its methods imply."""
+
+    def has(method: str) -> bool:
+        return getattr(type(engine), method) is not getattr(Engine, method)
+
+    if isinstance(engine.can, str):
+        raise ValueError(f"can must be a list of words, not the string {engine.can!r}")
+    if has("save") != has("restore"):
+        raise ValueError("snapshots need both save and restore")
+    implied = {"snapshots": has("save"), "prompt": has("prompt"), "memory": has("memory")}
+    for word in engine.can:
+        if word in implied and not implied[word]:
+            raise ValueError(f"can has {word!r}, but the class lacks the methods for it")
+        if word not in implied and word not in DECLARED_WORDS:
+            raise ValueError(f"can has {word!r}, which is none of {', '.join(DECLARED_WORDS)}")
+    declared = [word for word in DECLARED_WORDS if word in engine.can]
+    return declared + [word for word, present in implied.items() if present]

@@ -1,0 +1,95 @@
+"""The engine protocol's lines, on standard input and output."""
+
+import io
+import json
+import os
+import sys
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import BinaryIO
+
+from .engine import Engine
+from .session import RefusedError, Reply, Request, Session, field
+
+PROTOCOL = 1
+
+
+def serve(make_engine: Callable[[Path], Engine]) -> None:
+    """Answer requests until the input ends. `make_engine` is usually a subclass of `Engine`.
+
+    From this call on, for the whole process and its children, standard output goes to standard
+    error and standard input is empty.
+    """
+    server = _Server(make_engine)
+    requests, replies = _claim_streams()
+    with requests, replies:
+        # An import may have printed half a line already, which would swallow the first reply.
+        replies.write(b"\n")
+        replies.flush()
+        for line in requests:
+            if line.strip():
+                replies.write(json.dumps(server.reply(line)).encode() + b"\n")
+                replies.flush()
+
+
+def _claim_streams() -> tuple[BinaryIO, BinaryIO]:
+    """Move the protocol to descriptors of its own, where not even C code finds it."""
+    requests, replies = os.dup(0), os.dup(1)
+    with open(os.devnull, "rb") as empty:
+        os.dup2(empty.fileno(), 0)
+    os.dup2(2, 1)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True)  # The log keeps what precedes a crash.
+    return open(requests, "rb"), open(replies, "wb")
+
+
+class _Server:
+    def __init__(self, make_engine: Callable[[Path], Engine]) -> None:
+        self._make_engine = make_engine
+        self._session: Session | None = None
+
+    def reply(self, line: bytes) -> Reply:
+        reply: Reply = {"id": None}
+        try:
+            request = _parse(line)
+            reply["id"] = request.get("id")
+            reply |= self._answer(request)
+        except RefusedError as refusal:
+            reply["error"] = str(refusal)
+        except Exception as error:
+            traceback.print_exc()
+            reply["error"] = " ".join(f"{type(error).__name__}: {error}".split())
+        return reply
+
+    def _answer(self, request: Request) -> Reply:
+        if field(request, "op") == "open":
+            return self._open(request)
+        if self._session is None:
+            raise RefusedError("no model is open")
+        return self._session.answer(request)
+
+    def _open(self, request: Request) -> Reply:
+        if self._session is not None:
+            raise RefusedError("a model is open already")
+        if field(request, "protocol") != PROTOCOL:
+            raise RefusedError(f"this adapter speaks protocol {PROTOCOL} only")
+        folder = Path(field(request, "model"))
+        self._session = session = Session(self._make_engine(folder), folder)
+        return {
+            "protocol": PROTOCOL,
+            "name": session.name,
+            "vocab": session.vocab,
+            "max_context": session.max_context,
+            "can": session.can,
+        }
+
+
+def _parse(line: bytes) -> Request:
+    try:
+        request = json.loads(line)
+    except ValueError as error:
+        raise RefusedError(f"the request is not JSON: {error}") from None
+    if not isinstance(request, dict):
+        raise RefusedError("the request is not a JSON object")
+    return request
