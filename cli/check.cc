@@ -4,6 +4,7 @@
 #include "cli/progress.h"
 #include "model/units.h"
 #include "suites/faults/faults.h"
+#include "suites/outside/check.h"
 
 namespace lockstep::cli {
 namespace {
@@ -13,6 +14,7 @@ struct CheckFlags {
   std::vector<std::string> blocks, contexts;
   std::string seed = "0";
   std::string out = ".";
+  EngineFlags engine;
   std::string fault;
   double minutes = 0;
   CheckOptions options;
@@ -39,7 +41,8 @@ Action CheckCommand(CLI::App& app) {
                      "The time to fit into; by default 5, and more to feed a long context");
   app.add_option("--seed", flags->seed, "Of the tokens, the planted states and the random suite")
       ->capture_default_str();
-  app.add_option("--fault", flags->fault, "Plant this fault in the engine; see 'faults --list'");
+  app.add_option("--fault", flags->fault, "Plant this fault in the engine; see 'faults --list'")
+      ->excludes(flags->engine.Add(app));
   app.add_option("--out", flags->out, "The folder for report.json and repro files")
       ->capture_default_str();
   return [flags, minutes](const Knobs& knobs) {
@@ -63,7 +66,9 @@ Action CheckCommand(CLI::App& app) {
     ProgressLine line;
     options.progress = line.Callback();
     Diagnoser diagnoser(model, make_subject, flags->fault, flags->out, options.least_patience);
-    CheckReport report = RunCheck(model, make_subject, options, &diagnoser);
+    const auto launcher = flags->engine.MakeLauncher(Path(flags->out) / "engine.log");
+    CheckReport report = launcher ? CheckOutside(model, *launcher, options, flags->out)
+                                  : RunCheck(model, make_subject, options, &diagnoser);
     line.Erase();
     report.command = CommandLine();
     report.fault = flags->fault;

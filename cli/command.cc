@@ -3,6 +3,7 @@
 #include <charconv>
 #include <fstream>
 
+#include "golden/npy.h"
 #include "golden/trace_file.h"
 #include "model/token_file.h"
 #include "model/units.h"
@@ -10,11 +11,11 @@
 namespace lockstep::cli {
 namespace {
 
-bool IsHdf5(const std::string& path) {
+bool StartsWith(const std::string& path, std::string_view start) {
   std::error_code error;
   if (!std::filesystem::is_regular_file(path, error)) return false;
   const MappedFile file(path);
-  const Bytes magic = BytesOf(std::string_view("\x89HDF\r\n\x1A\n"));
+  const Bytes magic = BytesOf(start);
   return file.bytes().size() >= magic.size() &&
          std::ranges::equal(file.bytes().first(magic.size()), magic);
 }
@@ -51,11 +52,29 @@ std::unique_ptr<Subject> SubjectFlags::Make(const Model& model, const Knobs& kno
                           numerics == "float" ? Numerics::kFloat : Numerics::kPublished);
 }
 
+CLI::Option* EngineFlags::Add(CLI::App& app) {
+  CLI::Option* const engine = app.add_option(
+      "--engine", command, "A shell command that starts your engine, which speaks the protocol");
+  engine->check([](const std::string& text) { return text.empty() ? "it is empty" : ""; });
+  app.add_option("--timeout", timeout,
+                 "Seconds to wait for each of its replies; by default that follows its pace")
+      ->check(CLI::PositiveNumber)
+      ->needs(engine);
+  return engine;
+}
+
+std::unique_ptr<Launcher> EngineFlags::MakeLauncher(const Path& log) const {
+  if (command.empty()) return nullptr;
+  return std::make_unique<Launcher>(command, timeout > 0 ? std::optional(timeout) : std::nullopt,
+                                    log);
+}
+
 std::vector<int32_t> ReadTokens(const std::string& path, const Config& config) {
   const Path file = path == "-" ? "/dev/stdin" : path;
   std::vector<int32_t> tokens =
-      path != "-" && IsHdf5(path)
-          ? ReadTrace(file).List("tokens")
+      path != "-" && StartsWith(path, "\x89HDF\r\n\x1A\n") ? ReadTrace(file).List("tokens")
+      : path != "-" && StartsWith(path, "\x93NUMPY")
+          ? Trace{{{"tokens", ReadNpy(file)}}, {}, path}.List("tokens")
           : ParseTokens(DecodeText(ReadFile(file, kMaxTokenFileBytes)), path, config.vocab);
   try {
     CheckBlock(config, 0, tokens);

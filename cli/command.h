@@ -7,6 +7,7 @@
 #include <string>
 
 #include "reports/check_report.h"
+#include "suites/outside/remote.h"
 #include "suites/subject.h"
 
 namespace lockstep::cli {
@@ -46,7 +47,17 @@ struct SubjectFlags {
   std::unique_ptr<Subject> Make(const Model& model, const Knobs& knobs) const;
 };
 
-// A list in text, or the /tokens of a trace. "-" is standard input.
+// --engine and --timeout.
+struct EngineFlags {
+  std::string command;
+  double timeout = 0;
+
+  CLI::Option* Add(CLI::App& app);
+  // Null without --engine. The engine's output goes to `log`, unless that is empty.
+  std::unique_ptr<Launcher> MakeLauncher(const Path& log) const;
+};
+
+// A list in text or in a .npy file, or the /tokens of a trace. "-" is standard input.
 std::vector<int32_t> ReadTokens(const std::string& path, const Config& config);
 
 // Makes the folder, and returns the path of its report.json. An earlier one is removed now, so that

@@ -6,6 +6,7 @@
 #include "suites/diagnosis/repro_file.h"
 #include "suites/faults/faults.h"
 #include "suites/faults/hunt.h"
+#include "suites/outside/check.h"
 
 namespace lockstep::cli {
 namespace {
@@ -15,30 +16,41 @@ constexpr double kAnyTime = 1e9;
 struct ReproFlags {
   std::string target, model, out;
   bool sound = false;
+  EngineFlags engine;
 };
 
-void ShowOutcome(std::string_view subject, const CaseResult& result) {
+Verdict ShowOutcome(std::string_view subject, const CaseResult& result) {
   if (result.status == Status::kFail) {
     fmt::print("FAIL: {}\n{}", subject, FindingText(result.detail, result.location));
   } else if (result.status == Status::kPass) {
-    fmt::print("PASS: {} gives the {}'s bits\n", subject, Name(result.against));
+    fmt::print("PASS: {} {}\n", subject,
+               result.probe.empty() ? fmt::format("gives the {}'s bits", Name(result.against))
+                                    : "passes these steps");
   } else {
     fmt::print("UNDECIDED: {}\n", result.detail);
   }
-}
-
-Verdict Replay(const Model& model, const std::string& fault, const Case& c) {
-  const CaseResult result =
-      Replayer(model, EngineWithFault(fault), CheckOptions().least_patience).Run(c, true, kAnyTime);
-  ShowOutcome(fault.empty() ? "the engine" : "the engine with " + fault, result);
   return result.status == Status::kPass   ? Verdict::kPass
          : result.status == Status::kFail ? Verdict::kFail
                                           : Verdict::kUndecided;
 }
 
+Verdict Replay(const Model& model, const std::string& fault, const Case& c) {
+  const CaseResult result =
+      Replayer(model, EngineWithFault(fault), CheckOptions().least_patience).Run(c, true, kAnyTime);
+  return ShowOutcome(fault.empty() ? "the engine" : "the engine with " + fault, result);
+}
+
+// A probe's case is judged as it was. Any other is held to the reference's bits.
+Verdict ReplayOn(const EngineFlags& flags, const Model& model, const Repro& repro) {
+  const auto launcher = flags.MakeLauncher("");
+  CaseResult result = ReplayOutside(model, *launcher, repro);
+  fmt::print("{}", result.log_end);
+  return ShowOutcome("that engine", result);
+}
+
 Verdict ShowFault(const Fault& fault, const ReproFlags& flags, const Knobs& knobs) {
-  if (!flags.model.empty() || flags.sound)
-    Refuse("--model and --sound go with a file, not with a fault's name");
+  if (!flags.model.empty() || flags.sound || !flags.engine.command.empty())
+    Refuse("--model, --sound and --engine go with a file, not with a fault's name");
   HuntOptions options;
   options.faults = {flags.target};
   options.control = false;
@@ -78,14 +90,17 @@ Verdict ReplayFile(const ReproFlags& flags, const Knobs& knobs) {
     model = own ? SyntheticModel(c.shape, c.line.seed, repro.revision, scratch.path())
                 : OpenModel(flags.model.empty() ? repro.model : flags.model, repro.revision, knobs);
     c.shape.clear();
-    if (!c.IsValid(model.config()))
+    if (!c.probe.empty() && flags.engine.command.empty())
+      Refuse("it is a case for an outside engine, and needs --engine");
+    if (c.probe.empty() && !c.IsValid(model.config()))
       Refuse("its steps go past the model's context of {} tokens", model.config().max_context);
     MakeBackend(c.knobs);
   } catch (const InputError& error) {
     Refuse("{}: {}", path, error.what());
   }
   fmt::print("{}: {}\n", path, CaseText(c));
-  return Replay(model, repro.fault, c);
+  return flags.engine.command.empty() ? Replay(model, repro.fault, c)
+                                      : ReplayOn(flags.engine, model, repro);
 }
 
 }  // namespace
@@ -95,6 +110,7 @@ Action ReproCommand(CLI::App& app) {
   app.add_option("TARGET", flags->target, "A repro file, or the name of a fault")->required();
   app.add_option("--model", flags->model, "Where the file's checkpoint is on this machine");
   app.add_flag("--sound", flags->sound, "Do not plant the fault that the file names");
+  flags->engine.Add(app);
   app.add_option("--out", flags->out, "A folder for a fault's repro file");
   return [flags](const Knobs& knobs) {
     const Fault* const fault = FindFault(flags->target);

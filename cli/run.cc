@@ -12,6 +12,7 @@ namespace {
 struct RunFlags {
   ModelFlags model;
   SubjectFlags subject;
+  EngineFlags engine;
   std::string tokens, out, block;
   bool taps = false;
 };
@@ -29,19 +30,32 @@ Action RunCommand(CLI::App& app) {
   app.add_option("--block", flags->block, "Tokens to a feed; all in one by default");
   app.add_flag("--taps", flags->taps, "Record every stage of every layer, not only the logits");
 
+  flags->engine.Add(app)->excludes("--impl", "--numerics", "--taps");
   return [flags](const Knobs& knobs) {
     const int64_t block = flags->block.empty() ? kMaxContext : ParseCount(flags->block, "--block");
     const Model model = flags->model.Open(knobs);
-    const auto subject = flags->subject.Make(model, knobs);
+
     const std::vector<int32_t> tokens = ReadTokens(flags->tokens, model.config());
     std::error_code absent;
     if (std::filesystem::equivalent(flags->tokens, flags->out, absent)) {
       Refuse("{}: --out would overwrite the tokens", flags->out);
     }
     DemandWritable(flags->out);
-    Trace trace = RecordTrace(model, *subject, tokens, block, flags->taps);
-    trace.attributes["impl"] = flags->subject.IsReference() ? "reference" : "engine";
-    trace.attributes["numerics"] = flags->subject.numerics;
+    Trace trace;
+    if (const auto launcher = flags->engine.MakeLauncher("")) {
+      try {
+        RemoteSubject subject(*launcher, *model.checkpoint);
+        trace = RecordTrace(model, subject, tokens, block, false);
+        trace.attributes["impl"] = subject.name();
+      } catch (const EngineBroke& broke) {
+        fmt::print("FAIL: the engine: {}\n{}", broke.what(), launcher->log.End());
+        return Verdict::kFail;
+      }
+    } else {
+      trace = RecordTrace(model, *flags->subject.Make(model, knobs), tokens, block, flags->taps);
+      trace.attributes["impl"] = flags->subject.IsReference() ? "reference" : "engine";
+      trace.attributes["numerics"] = flags->subject.numerics;
+    }
     WriteTrace(trace, flags->out);
     fmt::print("{}: {} tokens, {} datasets\n", flags->out, WithCommas(std::ssize(tokens)),
                trace.datasets.size());

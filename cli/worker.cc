@@ -1,6 +1,7 @@
 #include "suites/worker.h"
 
 #include "cli/command.h"
+#include "suites/faults/faults.h"
 
 namespace lockstep::cli {
 
@@ -9,13 +10,21 @@ Action WorkerCommand(CLI::App& app) {
   const auto subject = std::make_shared<SubjectFlags>();
   model->AddRevision(app);
   subject->Add(app);
+  const auto fault = std::make_shared<std::string>();
+  app.add_option("--fault", *fault, "Plant this fault, and do not promise 'invariant'")
+      ->excludes("--impl", "--numerics");
 
-  return [model, subject](const Knobs& knobs) {
+  return [model, subject, fault](const Knobs& knobs) {
     const std::string name = subject->IsReference() ? "lockstep reference" : "lockstep";
+    const SubjectMaker faulty = EngineWithFault(*fault);
     Serve(stdin, stdout, [&](const std::string& folder) {
       const Model opened = OpenModel(folder, ParseRevision(model->revision), knobs);
-      return Served{name, opened, subject->Make(opened, knobs), subject->numerics != "float",
-                    !subject->IsReference()};
+      return Served{name,
+                    opened,
+                    fault->empty() ? subject->Make(opened, knobs) : faulty(opened, knobs),
+                    subject->numerics != "float",
+                    !subject->IsReference(),
+                    fault->empty()};
     });
     return Verdict::kPass;
   };

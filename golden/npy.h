@@ -4,9 +4,16 @@
 
 #include <span>
 
+#include "golden/trace.h"
 #include "model/files.h"
 
 namespace lockstep {
+
+// Floats of 16 to 64 bits, or integers of 8 to 64, in either order of axes. All become 32 bits.
+Dataset ReadNpy(const Path& path);
+
+// Each .npy file below the folder is a dataset. Dots in its name count as slashes.
+Trace ReadNpyFolder(const Path& folder);
 
 // Writes float32 rows of `columns` values.
 void WriteNpy(std::span<const float> values, int64_t columns, OverwrittenFile& file);

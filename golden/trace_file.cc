@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "golden/npy.h"
 #include "model/error.h"
 
 namespace lockstep {
@@ -120,6 +121,7 @@ void WriteAttribute(hid_t file, const std::string& name, const std::string& text
 }  // namespace
 
 Trace ReadTrace(const Path& path) {
+  if (is_directory(path)) return ReadNpyFolder(path);
   const MappedFile readable(path);  // Says why a file cannot be opened, which HDF5 does not.
   Trace trace;
   trace.source = path.string();

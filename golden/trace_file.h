@@ -10,7 +10,8 @@ namespace lockstep {
 // A trace is held in memory whole.
 inline constexpr int64_t kMaxTraceBytes = int64_t{8} << 30;
 
-// Takes the numeric datasets, converted to 32 bits, and the root's text attributes.
+// Takes the numeric datasets, converted to 32 bits, and the root's text attributes. A folder is
+// read as .npy files.
 Trace ReadTrace(const Path& path);
 
 // The file appears whole or not at all.

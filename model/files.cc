@@ -154,6 +154,17 @@ void MakeFolder(const Path& path) {
   if (error) Refuse("{}: cannot make this folder: {}", path.string(), error.message());
 }
 
+void MakeOnce(const Path& folder, const std::function<void(const Path&)>& fill) {
+  std::error_code error;
+  if (exists(folder, error)) return;
+  MakeFolder(folder.parent_path());
+  const ScratchFolder draft(folder.parent_path());
+  fill(draft.path());
+  // Another process may have got there first, with the same bytes.
+  std::filesystem::rename(draft.path(), folder, error);
+  if (error && !exists(folder)) Refuse("{}: cannot write: {}", folder.string(), error.message());
+}
+
 ScratchFolder::ScratchFolder(const Path& parent) {
   std::string name = std::filesystem::absolute(parent / "lockstep-XXXXXX").string();
   if (mkdtemp(name.data()) == nullptr) RefuseWithErrno(parent, "write");

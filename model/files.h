@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <cstdio>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -82,6 +83,9 @@ void WriteFile(const Path& path, std::string_view content);
 // Finds out before long work that its result could not be written.
 inline void DemandWritable(const Path& path) { const NewFile never_committed(path); }
 void MakeFolder(const Path& path);
+
+// Unless the folder exists, has `fill` write its content. It appears whole or not at all.
+void MakeOnce(const Path& folder, const std::function<void(const Path&)>& fill);
 
 // A file that is written in place. Replacing or emptying one makes ext4 flush it, which takes
 // longer than a decode step.

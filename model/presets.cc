@@ -79,14 +79,11 @@ Path ModelFolder(const std::string& model, const Path& cache) {
     Refuse("{}: neither a checkpoint folder nor one of the presets toy, tall and wide", model);
   }
   Path folder = cache / "presets" / fmt::format("{}-{}", model, kPresetVersion);
-  if (exists(folder, error)) return folder;
-  MakeFolder(folder.parent_path());
-  const ScratchFolder draft(folder.parent_path());
-  if (model == "wide") fmt::print(stderr, "[preset] writing wide, 3 GB, to {}\n", folder.string());
-  WriteSynthetic(PresetShape(model), kDefaultSeed, draft.path());
-  // Another process may have got there first, with the same bytes.
-  std::filesystem::rename(draft.path(), folder, error);
-  if (error && !exists(folder)) Refuse("{}: cannot write: {}", folder.string(), error.message());
+  MakeOnce(folder, [&](const Path& draft) {
+    if (model == "wide")
+      fmt::print(stderr, "[preset] writing wide, 3 GB, to {}\n", folder.string());
+    WriteSynthetic(PresetShape(model), kDefaultSeed, draft);
+  });
   return folder;
 }
 

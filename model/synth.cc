@@ -56,7 +56,8 @@ struct Shard {
   int64_t bytes = 0;
 };
 
-void WriteWeights(const Config& config, uint64_t seed, const Path& folder, int64_t shard_bytes) {
+void WriteWeights(const Config& config, const TensorMaker& make, const Path& folder,
+                  int64_t shard_bytes) {
   std::vector<Shard> shards(1);
   Weights weights;
   ForEachWeight(config, weights, [&](const WeightLayout& layout, const Matrix& matrix) {
@@ -77,7 +78,7 @@ void WriteWeights(const Config& config, uint64_t seed, const Path& folder, int64
     NewFile file(folder / name);
     file.Write(BytesOf(SafetensorsHeader(shards[i].tensors)));
     for (const auto& [tensor, matrix] : shards[i].matrices) {
-      file.Write(SyntheticWeight(tensor, matrix, seed));
+      file.Write(make(tensor, matrix));
     }
     file.Commit();
     for (const TensorInfo& tensor : shards[i].tensors) index["weight_map"][tensor.name] = name;
@@ -93,23 +94,33 @@ Config ConfigOfShape(const Json& shape) {
   return ParseConfig(DumpJson(WholeConfig(shape)), "the shape");
 }
 
-void WriteSynthetic(Json shape, uint64_t seed, const Path& folder, int64_t shard_bytes) {
-  // Stand-ins, so that the rest of the shape can be checked and read.
+Config OutlineOfShape(Json shape) {
   shape["engram_compressed_vocab_size"] = 1;
   shape["engram_num_embeddings"] = std::vector<int64_t>(shape["engram_layer_ids"].size(), 1);
-  const Config outline = ConfigOfShape(shape);
+  return ConfigOfShape(shape);
+}
 
+void WriteSynthetic(Json shape, uint64_t seed, const Path& folder, int64_t shard_bytes) {
+  const auto random = [seed](const std::string& name, const Matrix& m) {
+    return SyntheticWeight(name, m, seed);
+  };
+  WriteCheckpoint(std::move(shape), random, folder, shard_bytes);
+}
+
+void WriteCheckpoint(Json shape, const TensorMaker& tensor, const Path& folder,
+                     int64_t shard_bytes) {
+  const Config outline = OutlineOfShape(shape);
   const SyntheticTokenizer tokenizer = MakeSyntheticTokenizer(outline.vocab);
   const std::vector<int32_t> classes = TokenClasses(tokenizer.spellings);
   shape["engram_compressed_vocab_size"] = CountClasses(classes);
-  shape["engram_num_embeddings"].clear();
+  shape["engram_num_embeddings"] = Json::array();
   for (const EngramLayer& layer : EngramLayers(outline)) {
     shape["engram_num_embeddings"].push_back(layer.table_rows());
   }
   const Config config = ConfigOfShape(shape);
 
   MakeFolder(folder);
-  WriteWeights(config, seed, folder, shard_bytes);
+  WriteWeights(config, tensor, folder, shard_bytes);
   WriteFile(folder / "tokenizer.json", tokenizer.json + "\n");
   WriteFile(folder / "engram.json", DumpJson(EngramJson(config, classes)) + "\n");
   // Last, so that an interrupted folder does not open.

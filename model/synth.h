@@ -3,10 +3,12 @@
 #define LOCKSTEP_MODEL_SYNTH_H_
 
 #include <cstdint>
+#include <functional>
 #include <nlohmann/json_fwd.hpp>
 
 #include "model/config.h"
 #include "model/files.h"
+#include "model/matrix.h"
 
 namespace lockstep {
 
@@ -15,9 +17,18 @@ inline constexpr uint64_t kDefaultSeed = 0;
 // Of a whole `text_config`.
 Config ConfigOfShape(const nlohmann::json& shape);
 
+// Of one that still lacks the two engram sizes. Those are 1.
+Config OutlineOfShape(nlohmann::json shape);
+
+// The stored values of the tensor of this name, then its scales.
+using TensorMaker = std::function<std::vector<uint8_t>(const std::string&, const Matrix&)>;
+
 // Writes config.json, tokenizer.json, engram.json, the weights and their index into `folder`.
 // `shape` is a `text_config`; the two engram sizes that follow from the rest are filled in.
 // Weights go into files of at most `shard_bytes`, unless one tensor is larger.
+void WriteCheckpoint(nlohmann::json shape, const TensorMaker& tensor, const Path& folder,
+                     int64_t shard_bytes = int64_t{1} << 30);
+// Likewise, with random weights.
 void WriteSynthetic(nlohmann::json shape, uint64_t seed, const Path& folder,
                     int64_t shard_bytes = int64_t{1} << 30);
 

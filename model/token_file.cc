@@ -38,8 +38,6 @@ int32_t ParseToken(std::string_view word, const std::string& source, int64_t lin
 }  // namespace
 
 std::vector<int32_t> ParseTokens(std::string_view text, const std::string& source, int64_t vocab) {
-  if (text.starts_with("\x93NUMPY"))
-    Refuse("{}: a .npy file; save the ids as text, as numpy.savetxt does", source);
   std::vector<int32_t> tokens;
   int64_t line = 1;
   int64_t open_brackets = 0;

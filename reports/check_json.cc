@@ -27,10 +27,10 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CaseLabel, suite, name, block, context)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PromptCounts, length, reused, computed)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Location, tensor, position, layer, row, element, got, expected,
                                    surroundings)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CaseResult, label, start, end, planted, essential, status,
-                                   against, detail, logit_rows, states, timed_tokens, timed_seconds,
-                                   peak_bytes, seconds, turns, location, smallest, smallest_feeds,
-                                   smallest_detail, repro)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CaseResult, label, start, end, planted, optional, essential,
+                                   probe, nearness, log_end, status, against, detail, logit_rows,
+                                   states, timed_tokens, timed_seconds, peak_bytes, seconds, turns,
+                                   location, smallest, smallest_feeds, smallest_detail, repro)
 
 std::vector<uint8_t> Serialised(const CaseResult& result) { return Json::to_cbor(result); }
 
@@ -48,7 +48,10 @@ Json CaseJson(const CaseResult& c) {
                {"end", c.end},
                {"status", Name(c.status)}};
   if (!c.detail.empty()) json["detail"] = c.detail;
+  if (!c.probe.empty()) json["probe"] = c.probe;
   if (c.status == Status::kSkip) return json;
+  if (c.nearness > 0) json["nearness"] = c.nearness;
+  if (!c.log_end.empty()) json["log_end"] = c.log_end;
   json["against"] = Name(c.against);
   json["logit_rows_compared"] = c.logit_rows;
   json["states_compared"] = c.states;
@@ -83,6 +86,7 @@ std::string RenderJson(const CheckReport& report) {
                {"seconds", report.seconds},
                {"reach", Json::array()},
                {"cases", Json::array()}};
+  if (!report.engine.empty()) json["engine"] = {{"name", report.engine}, {"can", report.can}};
   if (!report.fault.empty()) json["fault"] = report.fault;
   for (const Reach& reach : Reaches(report)) {
     json["reach"].push_back({{"context", reach.context},

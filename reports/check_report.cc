@@ -1,6 +1,7 @@
 #include "reports/check_report.h"
 
 #include <algorithm>
+#include <array>
 
 namespace lockstep {
 
@@ -17,7 +18,8 @@ std::string_view Shouted(Verdict verdict) {
 }
 
 std::string_view Name(Against against) {
-  return against == Against::kReference ? "reference" : "cold run";
+  return std::array{"reference", "cold run", "probe", "itself",
+                    "noise"}[static_cast<size_t>(against)];
 }
 
 int64_t CheckReport::Count(Status status) const {
@@ -29,6 +31,7 @@ Verdict CheckReport::verdict() const {
   std::map<std::string, bool> ran;
   for (const std::string& suite : suites) ran[suite] = false;
   for (const CaseResult& c : cases) {
+    if (c.optional) continue;
     const bool passed = c.status == Status::kPass;
     if (c.essential && !passed) return Verdict::kUndecided;
     ran[c.label.suite] |= passed;

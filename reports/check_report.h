@@ -21,6 +21,10 @@ enum class Verdict { kPass = 0, kFail = 1, kUndecided = 3 };
 enum class Against {
   kReference,
   kColdRun,  // The subject's own, in one feed: used where the reference would take too long.
+  // For an outside engine.
+  kProbe,   // lockstep's engine, within the probe's tolerance.
+  kItself,  // Its own bits, for the same schedule.
+  kNoise,   // lockstep's engine, beside the noise of rounding.
 };
 
 std::string_view Name(Status status);
@@ -48,6 +52,7 @@ struct CaseResult {
   int64_t start = 0;
   int64_t end = 0;
   bool planted = false;    // The state at the start was made up, not fed.
+  bool optional = false;   // The subject lacks what it needs, which is no reason for doubt.
   bool essential = false;  // Without it the verdict is no pass.
   Status status = Status::kSkip;
   Against against = Against::kReference;
@@ -61,6 +66,9 @@ struct CaseResult {
   double seconds = 0;  // All of the case, comparisons included.
 
   std::vector<PromptCounts> turns;
+  std::string probe;    // For an outside engine, as are the next two.
+  double nearness = 0;  // Its largest error, as a share of what is allowed.
+  std::string log_end;
 
   // Of a failure. The location is the smallest case's, if there is one; its tensor may be empty.
   Location location;
@@ -84,6 +92,9 @@ struct CheckReport {
   uint64_t seed = 0;
   double minutes_allowed = 0;
   double seconds = 0;
+  std::string engine;  // The name of an outside one.
+  std::string engine_command;
+  std::vector<std::string> can;
   std::string fault;                // Planted on purpose, unless empty.
   std::vector<std::string> suites;  // Those that were asked for.
   std::vector<int64_t> contexts;    // Likewise.
@@ -108,7 +119,10 @@ std::vector<Reach> Reaches(const CheckReport& report);
 // Indented lines.
 std::string FindingText(const std::string& detail, const Location& location);
 // All that is known of a failure, ending in the command that replays it.
-std::string FailureText(const CaseResult& failure);
+std::string FailureText(const CaseResult& failure, const std::string& engine_command = "");
+
+// All of an outside engine's report above its remarks.
+std::string OutsideSummary(const CheckReport& report);
 
 std::string RenderText(const CheckReport& report);
 std::string RenderJson(const CheckReport& report);

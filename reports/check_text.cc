@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <set>
+#include <sstream>
 
 #include "model/units.h"
 #include "reports/check_report.h"
@@ -133,7 +134,7 @@ std::string Failures(const CheckReport& report) {
   std::set<std::string> suites;
   for (const CaseResult& c : report.cases) {
     if (c.status == Status::kFail && suites.insert(c.label.suite).second)
-      text += "\n" + FailureText(c);
+      text += "\n" + FailureText(c, report.engine_command);
   }
   const int64_t more = report.Count(Status::kFail) - std::ssize(suites);
   if (more > 0) text += fmt::format("\nreport.json has {} more failures.\n", WithCommas(more));
@@ -147,7 +148,7 @@ std::string FindingText(const std::string& detail, const Location& location) {
          (location.surroundings.empty() ? "" : "  that is " + location.surroundings + "\n");
 }
 
-std::string FailureText(const CaseResult& failure) {
+std::string FailureText(const CaseResult& failure, const std::string& engine) {
   std::string text = fmt::format("FAIL {}: {}\n", failure.label.suite, failure.label.name);
   if (failure.smallest.empty()) {
     text += FindingText(failure.detail, failure.location);
@@ -155,10 +156,16 @@ std::string FailureText(const CaseResult& failure) {
     text += fmt::format("  {}\n  shrunk to {}\n{}", failure.detail, failure.smallest,
                         FindingText(failure.smallest_detail, failure.location));
   }
+  if (!failure.probe.empty() && !failure.location.tensor.empty())
+    text += "  " + failure.location.Text() + "\n";
+  if (!failure.log_end.empty()) text += "  the end of its log:\n";
+  std::istringstream log(failure.log_end);
+  for (std::string line; std::getline(log, line);) text += "  | " + line + "\n";
   if (failure.repro.empty()) return text;
-  return text + fmt::format("  lockstep repro {}\n",
-                            ShellWord(failure.repro.starts_with('-') ? "./" + failure.repro
-                                                                     : failure.repro));
+  return text +
+         fmt::format(
+             "  lockstep repro {1}{0}\n", engine.empty() ? "" : " --engine " + ShellWord(engine),
+             ShellWord(failure.repro.starts_with('-') ? "./" + failure.repro : failure.repro));
 }
 
 std::string RenderText(const CheckReport& report) {
@@ -168,7 +175,8 @@ std::string RenderText(const CheckReport& report) {
       report.threads, report.threads == 1 ? "" : "s",
       report.fault.empty() ? "" : ", with " + report.fault + " planted", Table(report, columns));
   for (const Reach& reach : columns) text += ReachLine(reach) + "\n";
-  return text + OutsideTheTable(report) + Remarks(report) + Failures(report) +
+  return (report.engine.empty() ? text + OutsideTheTable(report) : OutsideSummary(report)) +
+         Remarks(report) + Failures(report) +
          fmt::format("{}: {} passed, {} failed, {} skipped in {:.0f} s\n",
                      Shouted(report.verdict()), report.Count(Status::kPass),
                      report.Count(Status::kFail), report.Count(Status::kSkip), report.seconds);

@@ -60,6 +60,8 @@ struct Case {
   // Changes to the shape of toy, as JSON, if the case brings its own model. The line's seed makes
   // the weights.
   std::string shape;
+  std::string probe{};    // For an outside engine: the trial whose text and checkpoint it uses.
+  std::string lacking{};  // Why that engine cannot be given it, if so.
   bool needs_reference = false;  // Holding it to the subject's own cold run would show nothing.
   bool one_pass = false;         // It stands for the one pass itself, as that goes along the line.
 

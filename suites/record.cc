@@ -78,8 +78,7 @@ Trace RecordGolden(const Recipe& recipe, Subject& subject, int64_t block, const 
   golden.attributes["golden"] = kGoldenFormat;
   golden.attributes["start"] = std::to_string(recipe.start);
   golden.attributes["fingerprint"] = Hex(Fingerprint(*model.checkpoint, knobs.cache_dir));
-  if (!IsPreset(model.name))
-    golden.attributes["model"] = std::filesystem::absolute(model.name).lexically_normal();
+  golden.attributes["model"] = PortableName(model);
   return golden;
 }
 

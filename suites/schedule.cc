@@ -157,6 +157,8 @@ void Schedule::AddOnePassCases() {
             options_.knobs,
             {{Step::Kind::kBegin}, {Step::Kind::kFeed, c.Length(), Logits::kLast}},
             "",
+            "",
+            "",
             false,
             true};
   }
@@ -167,9 +169,9 @@ void Schedule::PrepareForHunt() {
   allowed_seconds_ = 1e9;
   std::ranges::stable_sort(order_, {}, [&](size_t i) {
     const Case& c = cases_[i];
- // Of two failures, the one at the lower position is the easier to follow.
- const double distance = 1 + static_cast<double>(c.line.start) / 4096;
- return std::pair(c.label.suite == "random", pace_.work.OfCase(c) * distance);
+    // Of two failures, the one at the lower position is the easier to follow.
+    const double distance = 1 + static_cast<double>(c.line.start) / 4096;
+    return std::pair(c.label.suite == "random", pace_.work.OfCase(c) * distance);
   });
   FollowTheOnePass();
 }

@@ -104,6 +104,11 @@ class OnReference final : public Subject {
 
 }  // namespace
 
+std::string PortableName(const Model& model) {
+  return IsPreset(model.name) ? model.name
+                              : std::filesystem::absolute(model.name).lexically_normal().string();
+}
+
 Model SyntheticModel(const std::string& shape, uint64_t seed, Revision revision,
                      const Path& folder) {
   Json whole = PresetShape("toy");

@@ -76,6 +76,9 @@ struct Model {
 // A change of knobs makes a new subject, as it would start a new process.
 using SubjectMaker = std::function<std::unique_ptr<Subject>(const Model&, const Knobs&)>;
 
+// A preset's name, or an absolute path.
+std::string PortableName(const Model& model);
+
 // Writes toy, with the changes to its shape that the JSON object `shape` gives, into `folder`.
 Model SyntheticModel(const std::string& shape, uint64_t seed, Revision revision,
                      const Path& folder);

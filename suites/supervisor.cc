@@ -24,32 +24,6 @@ double MonotonicSeconds() {
   return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
 
-// Holds back the signals that end a program, so that the child and its files can be cleared away.
-class HeldSignals {
- public:
-  HeldSignals() {
-    sigemptyset(&held_);
-    for (const int signal : kSignals) {
-      struct sigaction now {};
-      sigaction(signal, nullptr, &now);
-      if (now.sa_handler == SIG_DFL) sigaddset(&held_, signal);
-    }
-    sigprocmask(SIG_BLOCK, &held_, &before_);
-  }
-  HeldSignals(const HeldSignals&) = delete;
-  HeldSignals& operator=(const HeldSignals&) = delete;
-  ~HeldSignals() { sigprocmask(SIG_SETMASK, &before_, nullptr); }
-
-  bool Came() const {
-    const timespec at_once{};
-    return sigtimedwait(&held_, nullptr, &at_once) > 0;
-  }
-
- private:
-  static constexpr std::array kSignals = {SIGINT, SIGTERM, SIGHUP};
-  sigset_t held_{}, before_{};
-};
-
 void Send(int pipe, Message kind, Bytes bytes) {
   const std::array<uint64_t, 2> header = {static_cast<uint64_t>(kind), bytes.size()};
   for (Bytes rest : {BytesOf(header), bytes}) {

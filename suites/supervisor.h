@@ -10,10 +10,9 @@
 #include <string>
 #include <vector>
 
-namespace lockstep {
+#include "suites/signals.h"
 
-// Ctrl-C, or a request to end, came while a child was running.
-class Interrupted : public std::exception {};
+namespace lockstep {
 
 // How the child shows that it is alive. It lies in memory that both processes share.
 class Pulse {

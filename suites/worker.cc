@@ -115,7 +115,8 @@ class Worker {
     if (served_.subject) Refuse("a model is open already: 'open' comes once");
     request["protocol"].Integer(1, 1);
     served_ = open_(PathIn(request["model"]));
-    Json can = {"blocks", "all_logits", "invariant"};
+    Json can = Json::array({"blocks", "all_logits"});
+    if (served_.invariant) can.push_back("invariant");
     if (served_.snapshots) can.push_back("snapshots");
     if (served_.prompts) can.push_back("prompt");
     return {{"protocol", 1},

@@ -18,6 +18,7 @@ struct Served {
   std::unique_ptr<Subject> subject;
   bool snapshots = true;
   bool prompts = true;
+  bool invariant = true;
 };
 
 // Answers each line of `in` until it ends. `open` is given the model that is asked for.

@@ -36,12 +36,9 @@ Case Diagnoser::Diagnose(const Case& c, const std::string& file_stem, double sec
     failure.location = last->location;
   }
   if (folder_.empty()) return small;
-  const std::string model =
-      IsPreset(model_.name) ? model_.name
-                            : std::filesystem::absolute(model_.name).lexically_normal().string();
   failure.repro = (folder_ / fmt::format("repro-{}.json", file_stem)).lexically_normal();
-  WriteFile(failure.repro,
-            ReproText({model, model_.revision, fault_, small, last.value_or(failure).detail}));
+  WriteFile(failure.repro, ReproText({PortableName(model_), model_.revision, fault_, small,
+                                      last.value_or(failure).detail}));
   return small;
 }
 

@@ -94,6 +94,10 @@ std::string ReproText(const Repro& repro) {
   add("case", c.label.name);
   add("found", repro.found);
   c.shape.empty() ? add("model", repro.model) : add("shape", Json::parse(c.shape));
+  if (!c.probe.empty()) {
+    add("probe", c.probe);
+    add("context", repro.context);
+  }
   add("revision", Name(repro.revision));
   if (!repro.fault.empty()) add("fault", repro.fault);
   Json knobs = Json::object();
@@ -115,8 +119,8 @@ Repro ParseRepro(std::string_view text, const std::string& source) {
   const Field root(json, source);
   if (!root.Has("repro")) Refuse("{}: not a repro file: it has no \"repro\" key", source);
   root["repro"].Integer(kReproFormat, kReproFormat);
-  DemandKnownKeys(root, {"repro", "suite", "case", "found", "model", "shape", "revision", "fault",
-                         "knobs", "seed", "start", "state", "steps"});
+  DemandKnownKeys(root, {"repro", "suite", "case", "found", "model", "probe", "context", "shape",
+                         "revision", "fault", "knobs", "seed", "start", "state", "steps"});
   const auto text_or = [&](std::string_view key, const char* otherwise) {
     return root.Has(key) ? root[key].Text() : otherwise;
   };
@@ -128,6 +132,8 @@ Repro ParseRepro(std::string_view text, const std::string& source) {
   }
   Case& c = repro.c;
   c.label = {text_or("suite", "repro"), text_or("case", source.c_str()), "mixed", 0};
+  c.probe = text_or("probe", "");
+  if (root.Has("context")) repro.context = root["context"].Integer(1024, 1 << 20);
   if (root.Has("shape")) c.shape = DumpJson(root["shape"].Members());
   if (root.Has("knobs")) ParseKnobs(root["knobs"], source, c.knobs);
   if (root.Has("seed")) {

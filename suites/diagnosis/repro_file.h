@@ -16,7 +16,8 @@ struct Repro {
   Revision revision = Revision::k1017;
   std::string fault;  // Planted in the engine, unless empty.
   Case c;
-  std::string found;  // For the reader: how it failed.
+  std::string found;        // For the reader: how it failed.
+  int64_t context = 32768;  // Of the check that a probe was made for.
 };
 
 // Of the knobs it keeps only those that are not at their defaults, and no folder.

@@ -193,10 +193,10 @@ class TopkBucket final : public Saboteur {
     const auto* const pick = std::get_if<op::Pick>(&operation);
     if (pick == nullptr || pick->mode == op::Pick::Candidates::kUse) return;
     for (int64_t i = 0; i < pick->picks.count; ++i) {
-      // A cut at 0 ties with every row that no head likes, which is about a quarter of them.
-      const std::vector<float> margin_and_cut = Fetch(pick->margins[i], 2);
+      // A margin of 0 is a tie at the cut: most often among all the rows that no head likes.
+
       if (Fetch(pick->visible + i, 1)[0] <= kMostRowsInABucket ||
-          margin_and_cut != std::vector{0.F, 0.F})
+          Fetch(pick->margins[i], 1)[0] != 0)
         continue;
       Upload(BytesOf(std::array<int32_t, 1>{kNone}), pick->picks[i] + pick->picks.width - 1);
     }

@@ -7,7 +7,7 @@ namespace lockstep {
 namespace {
 
 // The real bug wraps at 31 bits, which no small model's table reaches.
-constexpr int kOffsetBits = 23;
+constexpr int kOffsetBits = 18;
 
 struct Planning {
   const Config& config;
@@ -118,7 +118,7 @@ std::vector<Fault> PlanFaults() {
   return {
       InPlans("ratio2-capacity", "the row just past a ratio-2 table's first capacity is lost",
               LoseRowPastCapacity),
-      InPlans("offset-overflow", "a row's byte offset wraps, here at 23 bits", WrapOffsets),
+      InPlans("offset-overflow", "a row's byte offset wraps, here at 18 bits", WrapOffsets),
       InPlans("future-rows", "every query sees the compressed rows of its block's end",
               SeeFutureRows),
       InPlans("open-group-visible", "a query sees the row of its own unfinished pair",

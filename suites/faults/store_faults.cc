@@ -71,6 +71,23 @@ class TiedToTheShape final : public StoreWrapper {
   void Restore(const Path& path, const SnapshotOwner& owner, LiveState& state) override {
     StoreWrapper::Restore(path, {{}, owner.revision}, state);
   }
+  PrefixMatch Resume(const PrefixRequest& request, int64_t most, LiveState& state) override {
+    return StoreWrapper::Resume(ByShape(request, state), most, state);
+  }
+  void KeepAnchor(const PrefixRequest& request, const LiveState& state) override {
+    StoreWrapper::KeepAnchor(ByShape(request, state), state);
+  }
+  void KeepPrompt(const PrefixRequest& request, const LiveState& state) override {
+    StoreWrapper::KeepPrompt(ByShape(request, state), state);
+  }
+
+ private:
+  static PrefixRequest ByShape(const PrefixRequest& request, const LiveState& state) {
+    const std::array size = {StateBytes(state.config(), state.config().max_context)};
+    return {{Hasher().Add(BytesOf(size)).Finish(), request.owner.revision},
+            request.prompt,
+            request.log};
+  }
 };
 
 class RestoreBeforeCheck final : public StoreWrapper {

@@ -1,0 +1,276 @@
+#include "suites/outside/check.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "model/digest.h"
+#include "model/presets.h"
+#include "model/stopwatch.h"
+#include "model/units.h"
+#include "suites/outside/session.h"
+#include "suites/probes/design.h"
+
+namespace lockstep {
+namespace {
+
+constexpr double kOutsideMinutes = 5;
+// Without --minutes, the far probe and each trial's first cases may take the check to this
+// multiple.
+constexpr double kOvertime = 3;
+constexpr int kMostBreakdowns = 3;
+constexpr int64_t kPortCapacity = 32768;
+
+// The suites of the ordinary check stand for schedules here, on every probe.
+bool IsSchedule(const std::string& suite, const std::string& schedule) {
+  if (suite == "cold") return schedule == "whole" || schedule == "last";
+  if (suite == "replay") return schedule == "steps" || std::isdigit(schedule[0]) != 0;
+  if (suite == "boundary") return schedule == "odd cuts";
+  if (suite == "snapshot") return schedule == "restore" || schedule == "restart";
+  return suite == schedule || (suite == "prefix" && schedule == "prompt");
+}
+
+TrialSettings SettingsFor(const Model& model, const CheckOptions& options) {
+  TrialSettings settings{model, options.knobs, options.blocks, kPortCapacity, options.seed};
+  if (options.blocks.empty() || std::ranges::max(options.blocks) > 1 << 16)
+    Refuse("--blocks: with --engine, sizes go up to 64k");
+  if (!options.contexts.empty()) settings.context = 1024;
+  for (const Context& context : options.contexts) {
+    if (context.planted)
+      Refuse(
+          "--contexts: the protocol cannot plant a state, so with --engine every context is fed");
+    if (context.tokens > 1 << 20) Refuse("--contexts: with --engine, contexts go up to 1m");
+    settings.context = std::max(settings.context, context.tokens);
+  }
+  return settings;
+}
+
+// Unless the user has set them: a capacity that the far probe outgrows, and a store that starts
+// empty.
+void SetKnobs(Launcher& launcher, const TrialSettings& settings) {
+  launcher.environment.emplace("DSV41_EP_PREALLOC_TOKENS",
+                               std::to_string(std::min(settings.context, kPortCapacity)));
+  launcher.environment["DSV41_PREFIX_CACHE_DIR"] = launcher.scratch.path() / "store";
+  MakeFolder(launcher.scratch.path() / "store");
+}
+
+// A trial's folder keeps its name from run to run, so that an engine can cache a conversion of it.
+Path FolderOf(const Trial& trial, const TrialSettings& settings) {
+  const std::string key = fmt::format("{} {} {}", kProbeVersion, trial.name,
+                                      DumpJson(ShapeAtWidthsOf(settings.model.config())));
+  return Path(settings.knobs.cache_dir) / "probes" /
+         fmt::format("{}-{:.12}", trial.suite, Hex(Hasher().Add(BytesOf(key)).Finish()));
+}
+
+class OutsideCheck {
+ public:
+  OutsideCheck(const Model& model, Launcher& launcher, const CheckOptions& options, Path out)
+      : launcher_(launcher),
+        options_(options),
+        settings_(SettingsFor(model, options)),
+        trials_(OutsideTrials(settings_)),
+        out_(std::move(out)),
+        allowed_(60 * options.minutes.value_or(kOutsideMinutes)) {
+    std::set<std::string> known = {"cold", "replay", "causal", "boundary", "snapshot"};
+    for (const Trial& trial : trials_) known.insert(trial.suite);
+    for (const std::string& name : options.suites) {
+      if (!known.contains(name))
+        Refuse("--suites: '{}' is no suite for --engine; there are {}", Excerpt(name),
+               fmt::join(known, ", "));
+    }
+    SetKnobs(launcher, settings_);
+    launcher.waiting = [this] { options_.progress(done_, trials_.size(), doing_); };
+  }
+
+  CheckReport Run() {
+    report_.engine = Excerpt(launcher_.command);
+    report_.engine_command = launcher_.command;
+    double weight = 0;
+    for (const Trial& trial : trials_) weight += trial.weight;
+    for (const Trial& trial : trials_) {
+      RunTrial(trial,
+               stopwatch_.seconds() + (allowed_ - stopwatch_.seconds()) * trial.weight / weight);
+      weight -= trial.weight;
+      ++done_;
+    }
+    if (can_ && can_->contains("prompt") && most_reused_ == 0)
+      report_.notes.emplace_back("Its prefix cache never reused a token.");
+    report_.model = settings_.model.name;
+    report_.revision = Name(settings_.model.revision);
+    report_.seed = settings_.seed;
+    report_.minutes_allowed = allowed_ / 60;
+    report_.seconds = stopwatch_.seconds();
+    for (const auto& [name, value] : launcher_.environment) {
+      if (name.starts_with("DSV41_")) report_.knobs[name] = value;
+    }
+    return report_;
+  }
+
+ private:
+  bool IsWanted(const Trial& trial, const Case& c) const {
+    const auto asks_for = [&](const std::string& suite) {
+      return suite == trial.suite || IsSchedule(suite, c.label.block);
+    };
+    return options_.suites.empty() || std::ranges::any_of(options_.suites, asks_for);
+  }
+
+  std::vector<Case> CasesOf(const Trial& trial, const std::set<std::string>& can,
+                            int64_t max_context) const {
+    std::vector<Case> cases = trial.cases(can, max_context);
+    const bool any = std::ranges::any_of(cases, [&](const Case& c) { return IsWanted(trial, c); });
+    std::erase_if(cases, [&](const Case& c) {
+      return !IsWanted(trial, c) && !(any && c.label.block == "repeat");
+    });
+    for (Case& c : cases) {
+      c.label.suite = trial.suite;
+      c.label.name = trial.name + ": " + c.label.name;
+      c.probe = trial.name;
+    }
+    return cases;
+  }
+
+  void Add(const Case& c, CaseResult result) {
+    result.probe = c.probe;
+    if (result.status == Status::kFail) {
+      const std::string model = PortableName(settings_.model);
+      result.repro =
+          (out_ / fmt::format("repro-{}-{}.json", c.label.suite, ++failures_[c.label.suite]))
+              .lexically_normal();
+      WriteFile(result.repro, ReproText({model, settings_.model.revision, "", c, result.detail,
+                                         settings_.context}));
+    }
+    report_.cases.push_back(std::move(result));
+  }
+
+  void AddLacking(const Case& c, const std::string& reason) {
+    CaseResult result = Skipped(c, reason);
+    result.optional = true;
+    Add(c, result);
+  }
+
+  // False, with each case accounted for, if the engine cannot be started on this trial.
+  bool Start(const Trial& trial, const std::vector<Case>& cases, std::optional<Session>& session) {
+    std::string reason = breakdowns_ >= kMostBreakdowns ? "the engine has broken down too often"
+                         : stopwatch_.seconds() > LastMoment() ? std::string(kOutOfTime)
+                                                               : "";
+    size_t failed = 0;
+    try {
+      if (reason.empty()) {
+        doing_ = trial.name + ": starting the engine";
+        const RemoteSubject& engine =
+            session.emplace(launcher_, trial, FolderOf(trial, settings_)).engine();
+        report_.engine = engine.name();
+        can_ = engine.can();
+        report_.can.assign(can_->begin(), can_->end());
+        return true;
+      }
+    } catch (const ModelRefused& refusal) {
+      reason = fmt::format("the engine does not open the checkpoint: {}", refusal.what());
+    } catch (const EngineBroke& broke) {
+      CaseResult result = Failed(cases[failed++], fmt::format("at open: {}", broke.what()));
+      result.log_end = launcher_.log.End();
+      Add(cases.front(), result);
+      // If it has never started, it will not now.
+      breakdowns_ += can_ && broke.how != EngineBroke::How::kHung ? 1 : kMostBreakdowns;
+      reason = "the engine has broken down too often";
+    }
+    for (const Case& c : std::span(cases).subspan(failed))
+      c.lacking.empty() ? Add(c, Skipped(c, reason)) : AddLacking(c, c.lacking);
+    return false;
+  }
+
+  double LastMoment() const { return options_.minutes ? allowed_ : kOvertime * allowed_; }
+
+  void RunTrial(const Trial& trial, double until) {
+    const std::set<std::string> everything = {"blocks", "all_logits", "snapshots", "prompt"};
+    std::vector<Case> cases = CasesOf(trial, can_.value_or(everything), kMaxContext);
+    const auto is_possible = [](const Case& c) { return c.lacking.empty(); };
+    std::optional<Session> session;
+    if (std::ranges::any_of(cases, is_possible)) {
+      if (!Start(trial, cases, session)) return;
+      cases = CasesOf(trial, *can_, session->engine().max_context());
+    }
+    std::string unrepeatable;
+    int64_t ran = 0;
+    for (Case& c : cases) {
+      if (!is_possible(c) || (!unrepeatable.empty() && c.label.block != "invariant")) {
+        AddLacking(c, is_possible(c) ? unrepeatable : c.lacking);
+      } else if (breakdowns_ >= kMostBreakdowns) {
+        Add(c, Skipped(c, "the engine has broken down too often"));
+      } else if (ran++ >= 2 && stopwatch_.seconds() > until) {
+        Add(c, Skipped(c, kOutOfTime));
+      } else {
+        const CaseResult result = RunCase(*session, c);
+        // Without the promise, differing from itself by chance is no fault.
+        const bool by_chance = result.against == Against::kItself &&
+                               !result.location.tensor.empty() && result.log_end.empty() &&
+                               !can_->contains("invariant") &&
+                               (c.label.block == "repeat" ||
+                                RunCase(*session, c).location.Text() != result.location.Text());
+        if (by_chance) unrepeatable = "the engine does not repeat its own bits";
+        by_chance ? AddLacking(c, unrepeatable) : Add(c, result);
+      }
+    }
+    if (session) most_reused_ = std::max(most_reused_, session->most_reused());
+  }
+
+  CaseResult RunCase(Session& session, Case& c) {
+    const Stopwatch stopwatch;
+    CaseResult result = session.Run(c, [&](const std::string& doing) {
+      doing_ = c.probe + ": " + doing;
+      return stopwatch_.seconds() < LastMoment();
+    });
+    result.seconds = stopwatch.seconds();
+    if (session.breakdown())
+      breakdowns_ += session.breakdown() == EngineBroke::How::kHung ? kMostBreakdowns : 1;
+    return result;
+  }
+
+  Launcher& launcher_;
+  const CheckOptions& options_;
+  TrialSettings settings_;
+  std::vector<Trial> trials_;
+  Path out_;
+  double allowed_;
+  Stopwatch stopwatch_;
+  CheckReport report_;
+  std::optional<std::set<std::string>> can_;
+  std::map<std::string, int64_t> failures_;
+  int breakdowns_ = 0;
+  int64_t most_reused_ = 0;
+  size_t done_ = 0;
+  std::string doing_;
+};
+
+}  // namespace
+
+CheckReport CheckOutside(const Model& model, Launcher& launcher, const CheckOptions& options,
+                         const Path& out) {
+  CheckReport report = OutsideCheck(model, launcher, options, out).Run();
+  launcher.waiting = [] {};
+  return report;
+}
+
+CaseResult ReplayOutside(const Model& model, Launcher& launcher, const Repro& repro) {
+  Case c = repro.c;
+  if (c.line.planted()) return Skipped(c, "the protocol cannot plant a state");
+  if (c.line.start > 0) Refuse("a case for an outside engine must start at 0");
+  for (const Knob& knob : KnobTable()) {
+    if (IsReplayed(knob) && knob.Get(c.knobs) != knob.Get(Knobs()))
+      launcher.environment[std::string(knob.name)] = knob.Get(c.knobs);
+  }
+  const TrialSettings settings{
+      model, c.knobs, {std::clamp<int64_t>(c.End(), 1, 1 << 16)}, repro.context, c.line.seed};
+  const std::vector<Trial> trials =
+      c.probe.empty() ? std::vector{ReferenceTrial(settings, c.End() + c.TokensFed())}
+                      : OutsideTrials(settings);
+  const auto trial = std::ranges::find(trials, c.probe, &Trial::name);
+  if (trial == trials.end()) Refuse("there is no probe '{}'", Excerpt(c.probe));
+  SetKnobs(launcher, settings);
+  CaseResult result = Session(launcher, *trial, FolderOf(*trial, settings))
+                          .Run(c, [](const std::string& /*doing*/) { return true; });
+  result.probe = c.probe;
+  return result;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,21 @@
+// `check` and `repro` for an engine that is another program.
+#ifndef LOCKSTEP_SUITES_OUTSIDE_CHECK_H_
+#define LOCKSTEP_SUITES_OUTSIDE_CHECK_H_
+
+#include "suites/check_options.h"
+#include "suites/diagnosis/repro_file.h"
+#include "suites/outside/remote.h"
+
+namespace lockstep {
+
+// Repro files go into `out`.
+CheckReport CheckOutside(const Model& model, Launcher& launcher, const CheckOptions& options,
+                         const Path& out);
+
+// A case that names no probe is held to the bits of the reference, as far as the protocol can take
+// it.
+CaseResult ReplayOutside(const Model& model, Launcher& launcher, const Repro& repro);
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_SUITES_OUTSIDE_CHECK_H_

@@ -1,0 +1,76 @@
+// Another program, spoken to in lines.
+#ifndef LOCKSTEP_SUITES_OUTSIDE_PROCESS_H_
+#define LOCKSTEP_SUITES_OUTSIDE_PROCESS_H_
+
+#include <sys/types.h>
+
+#include <functional>
+#include <string>
+
+#include "engine/knobs.h"
+#include "model/files.h"
+#include "suites/signals.h"
+
+namespace lockstep {
+
+// It crashed, hung, flooded its output or broke the protocol. what() says which.
+class EngineBroke : public std::runtime_error {
+ public:
+  enum class How { kEnded, kHung, kNonsense };
+  EngineBroke(How how, const std::string& what) : std::runtime_error(what), how(how) {}
+  How how;
+};
+
+// All that the engines of one run print. The file stops at 16 MiB.
+class EngineLog {
+ public:
+  // With an empty path it keeps only the end.
+  explicit EngineLog(const Path& path);
+
+  void Add(std::string_view text);
+  // Its last few lines, safe to print.
+  std::string End() const;
+
+ private:
+  std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_;
+  int64_t bytes_ = 0;
+  std::string end_;
+};
+
+// At the end of its life nothing that the command started is left, not even in another session.
+// So only one may exist at a time.
+class Process {
+ public:
+  // `command` is for /bin/sh.
+  Process(const std::string& command, const Environment& environment, EngineLog& log,
+          const HeldSignals& signals);
+  Process(const Process&) = delete;
+  Process& operator=(const Process&) = delete;
+  ~Process();
+
+  // Sends a line, and gives each line of output to `is_reply` until it takes one. The others go to
+  // the log. Calls `waiting` now and then. Throws an EngineBroke.
+  void Exchange(std::string_view request, double seconds,
+                const std::function<bool(const std::string&)>& is_reply,
+                const std::function<void()>& waiting);
+
+ private:
+  // Reads what is there, into `lines` or else the log, and returns how much. Closes a stream at its
+  // end.
+  int64_t Drain(int& stream, std::string* lines);
+  bool TakeReply(const std::function<bool(const std::string&)>& is_reply);
+  // Gives it a moment to exit by itself. Returns how it did, or nothing.
+  std::optional<int> WaitForExit(double seconds);
+  [[noreturn]] void Ended();
+
+  EngineLog& log_;
+  const HeldSignals& signals_;
+  pid_t pid_ = 0;
+  int in_ = -1, out_ = -1, err_ = -1;
+  std::string unread_;
+  bool sound_ = true;
+};
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_SUITES_OUTSIDE_PROCESS_H_

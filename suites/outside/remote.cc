@@ -1,0 +1,159 @@
+#include "suites/outside/remote.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "golden/npy.h"
+#include "model/stopwatch.h"
+
+namespace lockstep {
+namespace {
+
+constexpr double kOpenSeconds = 180;
+constexpr double kLeastReplySeconds = 45;
+constexpr double kPaceMargin = 20;
+
+// Reads a part of a reply. Whatever is wrong with it is the engine's fault, not the user's.
+template <typename Reading>
+auto Strictly(const Reading& reading) {
+  try {
+    return reading();
+  } catch (const InputError& error) {
+    throw EngineBroke(EngineBroke::How::kNonsense,
+                      fmt::format("it breaks the protocol: {}", error.what()));
+  }
+}
+
+int64_t NumberIn(const Json& reply, std::string_view key, int64_t least, int64_t most) {
+  return Strictly([&] { return Field(reply, "its reply")[key].Integer(least, most); });
+}
+
+}  // namespace
+
+RemoteSubject::RemoteSubject(Launcher& launcher, const Checkpoint& checkpoint)
+    : launcher_(launcher),
+      process_(launcher.command, launcher.environment, launcher.log, launcher.signals),
+      vocab_(checkpoint.config().vocab) {
+  Json reply;
+  try {
+    reply =
+        Ask("open", {{"protocol", 1}, {"model", absolute(checkpoint.folder()).lexically_normal()}},
+            kOpenSeconds);
+  } catch (const InputError& error) {
+    throw ModelRefused(error.what());
+  } catch (const EngineBroke& broke) {
+    const std::string_view what = broke.what();
+    if (!what.ends_with("exit status 127") && !what.ends_with("exit status 126")) throw;
+    const std::string end = launcher.log.End();
+    Refuse("--engine: cannot run '{}': {}", Excerpt(launcher.command),
+           end.substr(0, end.find('\n')));
+  }
+  NumberIn(reply, "protocol", 1, 1);
+  NumberIn(reply, "vocab", vocab_, vocab_);
+  max_context_ = NumberIn(reply, "max_context", 1, int64_t{1} << 62);
+  Strictly([&] {
+    const Field fields(reply, "its reply");
+    name_ = fields.Has("name") ? Excerpt(fields["name"].Text()) : Excerpt(launcher.command);
+    for (const Field& word : fields.Has("can") ? fields["can"].Items() : std::vector<Field>())
+      can_.insert(word.Text());
+  });
+}
+
+Json RemoteSubject::Ask(const std::string& op, Json request, double seconds) {
+  request["id"] = ++requests_;
+  request["op"] = op;
+  const auto is_reply = [&](const std::string& line) {
+    const size_t first = line.find_first_not_of(" \t\r\xEF\xBB\xBF");
+    if (line[first] != '{' || line.find("\"id\"") == std::string::npos) return false;
+    try {
+      reply_ = ParseJson(line.substr(first), "");
+    } catch (const InputError&) {
+      return false;
+    }
+    return reply_.value("id", Json()) == requests_;
+  };
+  process_.Exchange(DumpJson(request) + "\n", launcher_.timeout.value_or(seconds), is_reply,
+                    launcher_.waiting);
+  const Json error = reply_.value("error", Json());
+  if (!error.is_null())
+    Refuse("{}", Excerpt(error.is_string() ? error.get<std::string>() : DumpJson(error), 300));
+  return reply_;
+}
+
+void RemoteSubject::Reset() {
+  position_ = NumberIn(Ask("reset", {}, kLeastReplySeconds), "position", 0, 0);
+}
+
+std::vector<float> RemoteSubject::Compute(const std::string& op, Json request,
+                                          std::span<const int32_t> tokens, int64_t end,
+                                          int64_t rows) {
+  const Path out = launcher_.scratch.path() / "logits.npy";
+  remove_all(out);
+  request["tokens"] = std::vector(tokens.begin(), tokens.end());
+  if (rows > 0) request["out"] = out;
+  const auto count = static_cast<double>(tokens.size());
+  // A token costs more the further out it is. The first feeds may also compile kernels.
+  const double distance = 1 + static_cast<double>(end) / 4096;
+  const double expected = launcher_.slowest_token_seconds * count * distance;
+  const Stopwatch stopwatch;
+  position_ = NumberIn(Ask(op, std::move(request), kLeastReplySeconds + kPaceMargin * expected),
+                       "position", end, end);
+  if (count >= 32)
+    launcher_.slowest_token_seconds =
+        std::max(launcher_.slowest_token_seconds, stopwatch.seconds() / count / distance);
+  if (rows == 0) return {};
+  return Strictly([&] {
+    const Dataset logits = ReadNpy(out);
+    if (logits.integer || logits.shape != std::vector{rows, vocab_}) {
+      Refuse("its logits are {} of shape [{}], but must be floats of shape [{}, {}]",
+             logits.integer ? "integers" : "floats", fmt::join(logits.shape, ", "), rows, vocab_);
+    }
+    std::vector<float> values(logits.words.size());
+    std::ranges::copy(BytesOf(logits.words), WritableBytesOf(values).begin());
+    return values;
+  });
+}
+
+std::vector<float> RemoteSubject::Feed(std::span<const int32_t> tokens, Logits logits) {
+  const int64_t count = std::ssize(tokens);
+  const bool blocks = can_.contains("blocks");
+  if (count > 1 &&
+      ((position_ > 0 && !blocks) || (logits == Logits::kAll && !can_.contains("all_logits")))) {
+    std::vector<float> rows;
+    for (const int32_t token : tokens) {
+      if (logits != Logits::kAll) rows.clear();
+      std::ranges::copy(Feed({&token, 1}, logits), std::back_inserter(rows));
+    }
+    return rows;
+  }
+  // The least engine knows only "last".
+  const Logits asked =
+      (logits == Logits::kAll && count == 1) || (logits == Logits::kNone && !blocks) ? Logits::kLast
+                                                                                     : logits;
+  std::vector<float> rows =
+      Compute("feed", {{"logits", std::array{"none", "last", "all"}[static_cast<size_t>(asked)]}},
+              tokens, position_ + count, LogitRows(asked, count));
+  if (logits == Logits::kNone) rows.clear();
+  return rows;
+}
+
+int64_t RemoteSubject::Save(const Path& path) {
+  return NumberIn(Ask("save", {{"path", path}}, kOpenSeconds), "bytes", 0, int64_t{1} << 62);
+}
+
+void RemoteSubject::Restore(const Path& path) {
+  position_ = NumberIn(Ask("restore", {{"path", path}}, kOpenSeconds), "position", 0, kMaxContext);
+}
+
+std::optional<PromptResult> RemoteSubject::Prompt(std::span<const int32_t> tokens,
+                                                  const Logger& /*log*/) {
+  if (!can_.contains("prompt")) return std::nullopt;
+  const int64_t count = std::ssize(tokens);
+  PromptResult result{Compute("prompt", {}, tokens, count, 1)};
+  result.reused = NumberIn(reply_, "reused", 0, count);
+  result.computed = count - result.reused;
+  return result;
+}
+
+}  // namespace lockstep

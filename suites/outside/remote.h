@@ -1,0 +1,72 @@
+// The harness's side of docs/protocol.md: another program as a subject.
+#ifndef LOCKSTEP_SUITES_OUTSIDE_REMOTE_H_
+#define LOCKSTEP_SUITES_OUTSIDE_REMOTE_H_
+
+#include <optional>
+#include <set>
+#include <string>
+
+#include "model/json.h"
+#include "suites/outside/process.h"
+#include "suites/subject.h"
+
+namespace lockstep {
+
+// How to start an engine, and what all its processes share.
+struct Launcher {
+  Launcher(std::string command, std::optional<double> timeout, const Path& log_path)
+      : command(std::move(command)), timeout(timeout), log(log_path) {}
+
+  std::string command;
+  std::optional<double> timeout;  // Seconds for a reply. By default it follows the engine's pace.
+  Environment environment = ProcessEnvironment();
+  std::function<void()> waiting = [] {};
+  EngineLog log;
+  HeldSignals signals;
+  ScratchFolder scratch;
+  double slowest_token_seconds = 0;
+};
+
+// The engine answered `open` with an error.
+class ModelRefused : public InputError {
+ public:
+  using InputError::InputError;
+};
+
+// An error in a reply is an InputError, and worse trouble an EngineBroke.
+class RemoteSubject final : public Subject {
+ public:
+  RemoteSubject(Launcher& launcher, const Checkpoint& checkpoint);
+
+  const std::string& name() const { return name_; }
+  int64_t max_context() const { return max_context_; }
+  const std::set<std::string>& can() const { return can_; }
+
+  int64_t position() const override { return position_; }
+  void Reset() override;
+  // What the engine cannot do in one feed, it is given token by token.
+  std::vector<float> Feed(std::span<const int32_t> tokens, Logits logits) override;
+  int64_t Save(const Path& path) override;
+  void Restore(const Path& path) override;
+  std::optional<PromptResult> Prompt(std::span<const int32_t> tokens, const Logger& log) override;
+
+ private:
+  Json Ask(const std::string& op, Json request, double seconds);
+  // For a request that ends at `end`, and writes this many rows of logits.
+  std::vector<float> Compute(const std::string& op, Json request, std::span<const int32_t> tokens,
+                             int64_t end, int64_t rows);
+
+  Launcher& launcher_;
+  Process process_;
+  int64_t vocab_;
+  int64_t requests_ = 0;
+  std::string name_;
+  int64_t max_context_ = 0;
+  std::set<std::string> can_;
+  int64_t position_ = 0;
+  Json reply_;
+};
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_SUITES_OUTSIDE_REMOTE_H_

@@ -1,0 +1,32 @@
+// The ways in which an outside engine is given a trial's text.
+#ifndef LOCKSTEP_SUITES_OUTSIDE_SCHEDULES_H_
+#define LOCKSTEP_SUITES_OUTSIDE_SCHEDULES_H_
+
+#include <set>
+#include <string>
+#include <vector>
+
+#include "suites/outside/trial.h"
+#include "suites/probes/probe.h"
+
+namespace lockstep {
+
+// A case's label.block names its schedule. One that needs what the engine lacks says so in
+// `lacking`.
+struct Audience {
+  const TrialSettings& settings;
+  const std::set<std::string>& can;
+  int64_t max_context;
+};
+
+// With `restarts`, also across a new process and through the prefix cache, which costs more starts.
+std::vector<Case> ProbeCases(const Audience& audience, const Probe& probe, bool restarts);
+std::vector<Case> PromptCases(const Audience& audience, int64_t length);
+std::vector<Case> FarCases(const Audience& audience, const Probe& probe);
+// The first measures whether the engine repeats itself at all.
+std::vector<Case> ExactCases(const Audience& audience, int64_t length);
+std::vector<Case> NoiseCases(const Audience& audience, int64_t length);
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_SUITES_OUTSIDE_SCHEDULES_H_

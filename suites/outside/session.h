@@ -1,0 +1,47 @@
+// Takes an outside engine through the cases of one trial.
+#ifndef LOCKSTEP_SUITES_OUTSIDE_SESSION_H_
+#define LOCKSTEP_SUITES_OUTSIDE_SESSION_H_
+
+#include <optional>
+
+#include "suites/outside/remote.h"
+#include "suites/outside/trial.h"
+#include "suites/run_case.h"
+
+namespace lockstep {
+
+class Session {
+ public:
+  // Writes the trial's checkpoint. The engine starts when it is first needed, and again after a
+  // crash.
+  Session(Launcher& launcher, const Trial& trial, const Path& folder);
+
+  // Throws an EngineBroke or a ModelRefused.
+  RemoteSubject& engine();
+
+  // Stops at the first finding, and cuts `c` off after the step that made it.
+  CaseResult Run(Case& c, const GoOn& go_on);
+
+  // Of the last case.
+  std::optional<EngineBroke::How> breakdown() const { return breakdown_; }
+  int64_t most_reused() const { return most_reused_; }
+
+ private:
+  std::optional<Finding> Take(const Step& step, const Walker& walker, CaseResult& result);
+  std::optional<Finding> Judge(const Answer& answer, CaseResult& result);
+  std::vector<int32_t> Branched(int64_t kept) const;
+
+  Launcher& launcher_;
+  const Trial& trial_;
+  Model model_;
+  std::unique_ptr<Assessor> assessor_;
+  std::optional<RemoteSubject> engine_;
+  std::vector<int32_t> text_, other_text_;
+  std::optional<EngineBroke::How> breakdown_;
+  int64_t most_reused_ = 0;
+  int64_t saved_position_ = 0;
+};
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_SUITES_OUTSIDE_SESSION_H_
