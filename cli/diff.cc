@@ -1,5 +1,7 @@
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "cli/command.h"
 #include "golden/compare.h"
 #include "golden/trace_file.h"
@@ -15,6 +17,7 @@ struct DiffFlags {
   ModelFlags model;
   std::string a, b;
   double tolerance = 0;
+  bool strict = false;
 };
 
 Verdict DiffTraces(const Trace& a, const Trace& b, std::optional<double> tolerance) {
@@ -54,7 +57,7 @@ Verdict DiffTraces(const Trace& a, const Trace& b, std::optional<double> toleran
   return Verdict::kFail;
 }
 
-Verdict DiffStages(const Model& model, const Trace& trace) {
+Verdict DiffStages(const Model& model, const Trace& trace, bool strict) {
   std::vector<StageScore> scores = JudgeStages(model, trace);
   std::vector<std::string_view> unjudged;
   std::erase_if(scores, [&](const StageScore& s) {
@@ -65,15 +68,20 @@ Verdict DiffStages(const Model& model, const Trace& trace) {
     fmt::print("UNDECIDED: the trace holds no stage together with its inputs\n");
     return Verdict::kUndecided;
   }
-  std::vector<std::vector<std::string>> rows = {{"stage", "values", "equal", "rule", "verdict"}};
+  std::vector<std::vector<std::string>> rows = {
+      {"stage", "values", "equal", "worst row", "exact if", "verdict"}};
   std::string failures;
   for (const StageScore& s : scores) {
     const double equal =
         1 - static_cast<double>(s.unequal) / static_cast<double>(std::max<int64_t>(s.values, 1));
     rows.push_back({std::string(Info(s.stage).name), WithCommas(s.values),
-                    fmt::format("{:.4f}%", 100 * equal), std::string(Name(s.rule)),
-                    s.passed() ? "pass" : "FAIL"});
-    if (!s.passed()) failures += fmt::format("FAIL: {}\n", s.first);
+                    fmt::format("{:.4f}%", 100 * equal), fmt::format("{:.1f}%", 100 * s.worst_row),
+                    std::string(Name(s.rule)),
+                    s.far_rows > 0 || (strict && !s.exact()) ? "FAIL"
+                    : s.exact()                              ? "exact"
+                                                             : "near"});
+    if (rows.back().back() == "FAIL")
+      failures += fmt::format("FAIL: {}\n", s.far_rows > 0 ? s.first_far : s.first);
   }
   fmt::print("{}{}", Columns(rows), failures);
   if (!failures.empty()) return Verdict::kFail;
@@ -81,7 +89,10 @@ Verdict DiffStages(const Model& model, const Trace& trace) {
     fmt::print("UNDECIDED: the trace lacks the inputs of {}\n", fmt::join(unjudged, ", "));
     return Verdict::kUndecided;
   }
-  fmt::print("PASS: every stage follows from its inputs\n");
+  fmt::print("PASS: every stage follows from its inputs{}\n",
+             std::ranges::all_of(scores, &StageScore::exact)
+                 ? ""
+                 : ", but those marked near are rounded otherwise");
   return Verdict::kPass;
 }
 
@@ -89,7 +100,7 @@ Verdict DiffStages(const Model& model, const Trace& trace) {
 
 Action DiffCommand(CLI::App& app) {
   const auto flags = std::make_shared<DiffFlags>();
-  app.add_option("A", flags->a, "A trace")->required();
+  app.add_option("A", flags->a, "A trace: an HDF5 file, or a folder of .npy files")->required();
   auto* const second = app.add_option("B", flags->b, "Another trace");
   auto* const tolerance =
       app.add_option("--tolerance", flags->tolerance,
@@ -99,10 +110,14 @@ Action DiffCommand(CLI::App& app) {
                      "In place of B: judge each stage of A by the reference on this "
                      "model, from A's own inputs");
   flags->model.AddRevision(app);
+  app.add_flag("--strict", flags->strict,
+               "With --model: every stage must have the model's own roundings")
+      ->needs(model);
   model->excludes(second)->excludes(tolerance);
 
   return [=](const Knobs& knobs) {
-    if (model->count() > 0) return DiffStages(flags->model.Open(knobs), ReadTrace(flags->a));
+    if (model->count() > 0)
+      return DiffStages(flags->model.Open(knobs), ReadTrace(flags->a), flags->strict);
     if (second->count() == 0) Refuse("diff needs a second trace, or --model");
     if (!(flags->tolerance >= 0 && std::isfinite(flags->tolerance)))
       Refuse("--tolerance: must be a number of 0 or more");

@@ -68,6 +68,7 @@ int main(int argc, char** argv) {
   try {
     return lockstep::cli::Main(argc, argv);
   } catch (const lockstep::Interrupted&) {
+    std::fputs("lockstep: interrupted\n", stderr);
     return lockstep::cli::kInterrupted;
   } catch (const std::bad_alloc&) {
     cause = "out of memory";

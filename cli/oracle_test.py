@@ -21,13 +21,37 @@ def test_the_reference_in_float_is_the_vendors(lockstep, oracle):
 
 
 def test_each_published_stage_is_the_vendors(lockstep, oracle):
-    table = lockstep("diff", oracle / "published.h5", "--model", oracle).stdout
+    table = lockstep("diff", oracle / "published.h5", "--model", oracle, "--strict").stdout
     for stage in ("attn_in", "q", "window_kv", "compressed_kv", "index_ids", "attn_out", "moe_out"):
         assert f"\n{stage} " in table
 
 
+def test_a_dump_without_rounding_is_near_but_one_wrong_row_is_not(lockstep, tiny):
+    ours = trace(lockstep, tiny, tiny / "published.h5", "a.h5", "--numerics", "float", "--taps")
+    dump = lockstep.folder / "dump"
+    dump.mkdir()
+
+    def write(name, item):
+        if isinstance(item, h5py.Dataset):
+            wide = item[...].astype("f8" if item.dtype.kind == "f" else "i8")
+            np.save(dump / f"{name.replace('/', '.')}.npy", np.asfortranarray(wide))
+
+    with h5py.File(ours) as file:
+        file.visititems(write)
+    lockstep("diff", dump, ours)
+    assert "near" in lockstep("diff", dump, "--model", tiny).stdout
+    lockstep("diff", dump, "--model", tiny, "--strict", status=1)
+    rows = np.load(dump / "layers.3.compressed_kv.npy")
+    rows[63] = rows[62]
+    np.save(dump / "layers.3.compressed_kv.npy", rows.astype("f2"))
+    output = lockstep("diff", dump, "--model", tiny, status=1).stdout
+    assert "FAIL: layers/3/compressed_kv, compressed row 63" in output
+    (dump / "layers.3.compressed_kv.npy").write_bytes((dump / "tokens.npy").read_bytes()[:-1])
+    assert "compressed_kv.npy: truncated" in lockstep.refusal("diff", dump, "--model", tiny)
+
+
 def test_the_revisions_are_told_apart(lockstep, tiny):
-    judge = ("diff", tiny / "published-original.h5", "--model", tiny)
+    judge = ("diff", tiny / "published-original.h5", "--model", tiny, "--strict")
     lockstep(*judge, "--revision", "original")
     assert "attn_out" in lockstep(*judge, status=1).stdout.splitlines()[-1]
 

@@ -76,6 +76,7 @@ Verdict ShowFault(const Fault& fault, const ReproFlags& flags, const Knobs& knob
 
 Verdict ReplayFile(const ReproFlags& flags, const Knobs& knobs) {
   const std::string& path = flags.target;
+  if (!flags.out.empty()) Refuse("--out goes with a fault's name, not with a file");
   if (!std::filesystem::exists(path))
     Refuse("{}: neither a repro file nor a fault; 'lockstep faults --list' names those", path);
   Repro repro = ParseRepro(DecodeText(ReadFile(path, kMaxReproBytes)), path);

@@ -1,5 +1,7 @@
 #include <fmt/chrono.h>
 
+#include <algorithm>
+
 #include "cli/command.h"
 #include "engine/store/upkeep.h"
 #include "model/error.h"
@@ -52,17 +54,22 @@ Verdict ListStore(const StoreFolder& folder) {
 }
 
 Verdict CheckStore(const StoreFolder& folder) {
-  const StoreFolder::Lock lock = folder.TakeLock();
+  // Writers are held up only for the listing, and one that is stuck does not hold this up.
+  StoreFolder::Lock lock;
+  try {
+    lock = folder.TakeLock();
+  } catch (const StoreBusy& busy) {
+    fmt::print("{}\n", busy.what());
+  }
   const Listing listing = folder.List();
+  lock.reset();
   const auto show = [](const std::string& line) { fmt::print("{}\n", Excerpt(line, 2000)); };
   for (const Path& path : listing.drafts)
     show(path.string() + ": unfinished: its writer died; harmless");
   for (const Path& path : listing.others)
     show(path.string() + ": foreign: not an entry; left alone");
   const std::vector<Damage> damage = FindDamage(folder, listing);
-  for (const Damage& d : damage) {
-    if (!d.cause.empty()) show(d.cause);
-  }
+  for (const Damage& d : damage) show(d.cause);
   if (damage.empty()) {
     fmt::print("PASS: {}, all sound\n", Amount(listing));
     return Verdict::kPass;
@@ -73,7 +80,7 @@ Verdict CheckStore(const StoreFolder& folder) {
   return Verdict::kFail;
 }
 
-Verdict CleanStore(const StoreFolder& folder, bool all) {
+Verdict CleanStore(const StoreFolder& folder, bool all, bool evict) {
   const StoreFolder::Lock lock = folder.TakeLock();
   Listing listing = folder.List();
   const std::string before = Amount(listing);
@@ -81,8 +88,16 @@ Verdict CleanStore(const StoreFolder& folder, bool all) {
     for (const auto& entry : std::exchange(listing.entries, {})) folder.Remove(entry.first);
   }
   CollectGarbage(folder, listing);
+  if (evict) folder.Evict(listing, {});
   fmt::print("{}: from {} to {}\n", folder.path().string(), before, Amount(listing));
   return Verdict::kPass;
+}
+
+// A store that was copied or renamed can be named itself.
+bool HoldsEntries(const Path& folder) {
+  return std::any_of(std::filesystem::directory_iterator(folder), {}, [](const auto& file) {
+    return EntryName::Parse(file.path().filename().string()).has_value();
+  });
 }
 
 }  // namespace
@@ -102,15 +117,16 @@ Action StoreCommand(CLI::App& app) {
   }
   return [=](Knobs knobs) {
     if (!flags->dir.empty()) knobs.prefix_cache_dir = flags->dir;
-    const Path path = StoreFolder::PathFor(knobs);
+    const bool itself = !flags->dir.empty() && HoldsEntries(flags->dir);
+    const Path path = itself ? std::filesystem::canonical(flags->dir) : StoreFolder::PathFor(knobs);
     if (!exists(symlink_status(path))) {
       fmt::print("{}: nothing has been stored there\n", path.string());
-      return Verdict::kPass;
+      return fsck->parsed() ? Verdict::kUndecided : Verdict::kPass;
     }
-    const StoreFolder folder(knobs);
-    return ls->parsed()     ? ListStore(folder)
-           : fsck->parsed() ? CheckStore(folder)
-                            : CleanStore(folder, flags->all);
+    const StoreFolder folder(path, knobs);
+    if (!gc->parsed()) return ls->parsed() ? ListStore(folder) : CheckStore(folder);
+    // A shell without the knob does not know the budget of the server that fills the store.
+    return CleanStore(folder, flags->all, knobs.prefix_cache_gb > 0);
   };
 }
 

@@ -56,10 +56,13 @@ class FileStore final : public Store {
   }
 
  private:
-  void Keep(const PrefixRequest& request, EntryKind kind, const LiveState& state) const {
+  void Keep(const PrefixRequest& request, EntryKind kind, const LiveState& state) {
     try {
-      KeepEntry(StoreFolder(knobs_), request, kind, state);
+      // A holder of the lock that is stuck is waited for once, until a save gets through again.
+      KeepEntry(StoreFolder(knobs_), request, kind, state, stuck_ ? 0 : kLockWaitSeconds);
+      stuck_ = false;
     } catch (const InputError& error) {
+      stuck_ = dynamic_cast<const StoreBusy*>(&error) != nullptr;
       request.log(fmt::format("[prefix-tmpfs] NOT-SAVED {}={} {}", Name(kind),
                               WithCommas(state.position()), error.what()));
     }
@@ -67,6 +70,7 @@ class FileStore final : public Store {
 
   Knobs knobs_;
   std::atomic<bool> opened_ = false;
+  std::atomic<bool> stuck_ = false;
 };
 
 }  // namespace

@@ -56,8 +56,30 @@ TEST_F(StoreTest, EveryFileDamagedInTurnIsNamedMissedAndHealed) {
         EXPECT_THAT(log_, HasSubstr("[prefix-cache] MISS entry=" + path.string()));
       }
       ASSERT_EQ(Ask(prompt), 2144);
+      // An earlier anchor is not read, and so not healed, while a later one serves.
+      if (path.extension() != ".anchor" || path.string().ends_with("-2144.anchor")) {
+        ASSERT_EQ(Fsck(), "");
+      }
     }
   }
+}
+
+TEST_F(StoreTest, SeveralDamagedPagesHealAtOnce) {
+  Ask(SomeTokens(3500));
+  for (auto [path, content] : Files()) {
+    content[content.size() - 99] ^= 1;
+    if (path.extension() == ".page") WriteFile(path, content);
+  }
+  EXPECT_EQ(Ask(SomeTokens(3500)), 172);
+  EXPECT_EQ(Ask(SomeTokens(3500)), 3244);
+}
+
+TEST_F(StoreTest, ARepeatNeedsNoLock) {
+  Ask(SomeTokens(1400));
+  const StoreFolder::Lock lock = folder().TakeLock();
+  EXPECT_REFUSED(folder().TakeLock(0), "another process keeps it locked");
+  EXPECT_EQ(Ask(SomeTokens(1400)), 1144);
+  EXPECT_THAT(log_, Not(HasSubstr("NOT-SAVED")));
 }
 
 TEST_F(StoreTest, AMissingPageFallsBackToAnEarlierAnchor) {
@@ -97,15 +119,19 @@ TEST_F(StoreTest, AWriteThatFailsLosesNothingAndLeavesNothing) {
   knobs_.anchors_per_prompt = 1;
   Ask(SomeTokens(300));
   const auto before = Files();
-  knobs_.prefix_cache_gb = 1e-4;  // Room for the new prompt alone.
+  knobs_.prefix_cache_gb = 1.2e-4;  // Room for the new prompt alone.
   rlimit was{};
   getrlimit(RLIMIT_FSIZE, &was);
-  const rlimit full = {20000, was.rlim_max};
+  // The first page fits, and the anchor after it does not.
+  const rlimit full = {static_cast<rlim_t>(EntryBytes(checkpoint_->config(),
+                                                      {{}, {}, kPageTokens, EntryKind::kPage})),
+                       was.rlim_max};
   std::signal(SIGXFSZ, SIG_IGN);
   setrlimit(RLIMIT_FSIZE, &full);
-  Ask(SomeTokens(1400, 1));
+  Ask(SomeTokens(2303, 1));
   setrlimit(RLIMIT_FSIZE, &was);
-  EXPECT_THAT(log_, HasSubstr("NOT-SAVED anchor=1,144"));
+  EXPECT_THAT(log_,
+              AllOf(HasSubstr("NOT-SAVED anchor=2,047"), HasSubstr("-2047.anchor: cannot write")));
   EXPECT_EQ(Files(), before);
 }
 
@@ -175,9 +201,10 @@ TEST_F(StoreTest, SurvivesAWriterKilledAt200SeededPoints) {
     drafts += std::ssize(folder().List().drafts);
     ASSERT_EQ(Fsck(), "") << point;
     Ask(prompts[first]);
-    ASSERT_THAT(folder().List().drafts, IsEmpty());
   }
   EXPECT_GT(drafts, 10);
+  Ask(SomeTokens(500, 9));
+  EXPECT_THAT(folder().List().drafts, IsEmpty());
 }
 
 }  // namespace

@@ -165,6 +165,13 @@ void MakeOnce(const Path& folder, const std::function<void(const Path&)>& fill) 
   if (error && !exists(folder)) Refuse("{}: cannot write: {}", folder.string(), error.message());
 }
 
+Path TemporaryFolder() {
+  std::error_code error;
+  Path path = std::filesystem::temp_directory_path(error);
+  if (error) Refuse("TMPDIR: not a folder for temporary files: {}", error.message());
+  return path;
+}
+
 ScratchFolder::ScratchFolder(const Path& parent) {
   std::string name = std::filesystem::absolute(parent / "lockstep-XXXXXX").string();
   if (mkdtemp(name.data()) == nullptr) RefuseWithErrno(parent, "write");

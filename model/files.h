@@ -101,10 +101,13 @@ class OverwrittenFile {
   std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_;
 };
 
+// $TMPDIR, or /tmp.
+Path TemporaryFolder();
+
 // A new private folder inside `parent`, removed with its content at the end of its life.
 class ScratchFolder {
  public:
-  explicit ScratchFolder(const Path& parent = std::filesystem::temp_directory_path());
+  explicit ScratchFolder(const Path& parent = TemporaryFolder());
   ScratchFolder(const ScratchFolder&) = delete;
   ScratchFolder& operator=(const ScratchFolder&) = delete;
   ~ScratchFolder();

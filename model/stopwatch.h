@@ -2,7 +2,9 @@
 #ifndef LOCKSTEP_MODEL_STOPWATCH_H_
 #define LOCKSTEP_MODEL_STOPWATCH_H_
 
+#include <algorithm>
 #include <chrono>
+#include <utility>
 
 namespace lockstep {
 
@@ -13,6 +15,17 @@ class Stopwatch {
  private:
   using Clock = std::chrono::steady_clock;
   Clock::time_point start_ = Clock::now();
+};
+
+// For time-outs. It leaves out long gaps between ticks, in which this process was suspended.
+class WakingClock {
+ public:
+  // Returns the seconds so far.
+  double Tick() { return seconds_ += std::min(std::exchange(gap_, {}).seconds(), 1.0); }
+
+ private:
+  Stopwatch gap_;
+  double seconds_ = 0;
 };
 
 }  // namespace lockstep

@@ -27,10 +27,11 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CaseLabel, suite, name, block, context)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PromptCounts, length, reused, computed)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Location, tensor, position, layer, row, element, got, expected,
                                    surroundings)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CaseResult, label, start, end, planted, optional, essential,
-                                   probe, nearness, log_end, status, against, detail, logit_rows,
-                                   states, timed_tokens, timed_seconds, peak_bytes, seconds, turns,
-                                   location, smallest, smallest_feeds, smallest_detail, repro)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CaseResult, label, start, end, planted, hung, optional,
+                                   essential, probe, nearness, log_end, status, against, detail,
+                                   logit_rows, states, timed_tokens, timed_seconds, peak_bytes,
+                                   seconds, turns, location, smallest, smallest_feeds,
+                                   smallest_detail, repro)
 
 std::vector<uint8_t> Serialised(const CaseResult& result) { return Json::to_cbor(result); }
 

@@ -51,7 +51,8 @@ struct CaseResult {
   CaseLabel label;
   int64_t start = 0;
   int64_t end = 0;
-  bool planted = false;    // The state at the start was made up, not fed.
+  bool planted = false;  // The state at the start was made up, not fed.
+  bool hung = false;
   bool optional = false;   // The subject lacks what it needs, which is no reason for doubt.
   bool essential = false;  // Without it the verdict is no pass.
   Status status = Status::kSkip;

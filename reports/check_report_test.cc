@@ -6,7 +6,7 @@
 namespace lockstep {
 namespace {
 
-CaseResult ResultOf(const std::string& suite, Status status, int64_t start = 0) {
+CaseResult CaseOf(const std::string& suite, Status status, int64_t start = 0) {
   CaseResult result;
   result.label = {suite, "a case", "128", 4096};
   result.status = status;
@@ -25,16 +25,16 @@ CheckReport ReportOf(std::vector<CaseResult> cases) {
 }
 
 TEST(CheckReport, ASkippedSuiteIsNeverAPass) {
-  const CaseResult pass = ResultOf("cold", Status::kPass);
+  const CaseResult pass = CaseOf("cold", Status::kPass);
   EXPECT_EQ(ReportOf({pass}).verdict(), Verdict::kPass);
   EXPECT_EQ(ReportOf({}).verdict(), Verdict::kUndecided);
-  EXPECT_EQ(ReportOf({pass, ResultOf("rope", Status::kSkip)}).verdict(), Verdict::kUndecided);
-  EXPECT_EQ(ReportOf({pass, ResultOf("cold", Status::kFail)}).verdict(), Verdict::kFail);
-  EXPECT_THAT(RenderText(ReportOf({pass, ResultOf("cold", Status::kSkip)})), HasSubstr("| part"));
+  EXPECT_EQ(ReportOf({pass, CaseOf("rope", Status::kSkip)}).verdict(), Verdict::kUndecided);
+  EXPECT_EQ(ReportOf({pass, CaseOf("cold", Status::kFail)}).verdict(), Verdict::kFail);
+  EXPECT_THAT(RenderText(ReportOf({pass, CaseOf("cold", Status::kSkip)})), HasSubstr("| part"));
 }
 
 TEST(CheckReport, NorIsASkippedContextOrAnUnfinishedPass) {
-  CheckReport report = ReportOf({ResultOf("cold", Status::kPass), ResultOf("cold", Status::kSkip)});
+  CheckReport report = ReportOf({CaseOf("cold", Status::kPass), CaseOf("cold", Status::kSkip)});
   report.contexts = {4096, 32768};
   EXPECT_EQ(report.verdict(), Verdict::kPass);
   report.cases[1].essential = true;
@@ -45,15 +45,15 @@ TEST(CheckReport, NorIsASkippedContextOrAnUnfinishedPass) {
 }
 
 TEST(CheckReport, AFailureEndsInACommandThatAShellTakes) {
-  CaseResult failure = ResultOf("cold", Status::kFail);
+  CaseResult failure = CaseOf("cold", Status::kFail);
   failure.repro = "it's $HOME/repro.json";
   EXPECT_THAT(FailureText(failure),
               testing::EndsWith("  lockstep repro 'it'\\''s $HOME/repro.json'\n"));
 }
 
 TEST(CheckReport, ShowsNoSpeedWithoutAPass) {
-  const CaseResult pass = ResultOf("cold", Status::kPass);
-  const CaseResult fail = ResultOf("cold", Status::kFail);
+  const CaseResult pass = CaseOf("cold", Status::kPass);
+  const CaseResult fail = CaseOf("cold", Status::kFail);
   EXPECT_THAT(RenderText(ReportOf({pass})), HasSubstr("12,345"));
   EXPECT_THAT(RenderJson(ReportOf({pass})), HasSubstr("tok_s"));
   EXPECT_THAT(RenderText(ReportOf({pass, fail})), Not(HasSubstr("12,345")));
@@ -62,7 +62,7 @@ TEST(CheckReport, ShowsNoSpeedWithoutAPass) {
 
 TEST(CheckReport, KeepsPlantedApartFromFed) {
   const CheckReport report =
-      ReportOf({ResultOf("rope", Status::kPass), ResultOf("rope", Status::kPass, 4000)});
+      ReportOf({CaseOf("rope", Status::kPass), CaseOf("rope", Status::kPass, 4000)});
   EXPECT_THAT(RenderText(report), AllOf(HasSubstr("| 4k fed"), HasSubstr("| 4k planted")));
   const Json json = Json::parse(RenderJson(report));
   EXPECT_EQ(json["cases"][0]["state"], "fed");

@@ -14,7 +14,8 @@ namespace {
 std::string ColumnTitle(const Reach& column) {
   const bool cut_short =
       !column.planted && column.tried_end > 0 && column.tried_end < column.context;
-  return (cut_short ? WithCommas(column.tried_end) + " of " : "") + ShortCount(column.context) +
+  return (cut_short ? WithCommas(column.tried_end) + " of " : "") +
+         (column.context % 1024 == 0 ? ShortCount(column.context) : WithCommas(column.context)) +
          (column.planted ? " planted" : " fed");
 }
 

@@ -36,7 +36,7 @@ class Client:
         self.requests += 1
         self.process.stdin.write(json.dumps({"id": self.requests, "op": op, **fields}) + "\n")
         self.process.stdin.flush()
-        reply: dict[str, Any] = json.loads(self.process.stdout.readline())
+        reply: dict[str, Any] = json.loads(next(filter(str.strip, self.process.stdout)))
         assert reply["id"] == self.requests
         if "error" in reply:
             raise RefusedError(reply["error"])

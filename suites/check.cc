@@ -24,7 +24,11 @@ void DiagnoseAll(const std::map<size_t, Case>& failed, const CheckOptions& optio
     const Stopwatch stopwatch;
     const double seconds =
         number == 1 ? kShrinkSeconds : std::min(kOtherFailuresSeconds - others_seconds, 1.0);
-    diagnoser.Diagnose(c, fmt::format("{}-{}", c.label.suite, number), seconds, results[index]);
+    try {
+      diagnoser.Diagnose(c, fmt::format("{}-{}", c.label.suite, number), seconds, results[index]);
+    } catch (const InputError& error) {
+      results[index].detail += fmt::format(" (not diagnosed: {})", error.what());
+    }
     if (number > 1) others_seconds += stopwatch.seconds();
   }
 }

@@ -112,7 +112,7 @@ TEST(Check, ALongContextIsFedInOnePassWhoseOldRowsMustStay) {
   const CheckReport sound = RunCheck(model, SoundEngine(), options);
   EXPECT_EQ(sound.Count(Status::kPass), std::ssize(sound.cases)) << RenderText(sound);
   EXPECT_THAT(RenderText(sound),
-              AllOf(HasSubstr("8200 fed: 8,200 tokens\n"), Not(HasSubstr("planted"))));
+              AllOf(HasSubstr("8,200 fed: 8,200 tokens\n"), Not(HasSubstr("planted"))));
   EXPECT_THAT(
       RenderText(RunCheck(model, Wrapped<SpoilsAnOldRow>(), options)),
       HasSubstr("in the one pass: layer 0, the state's compressed rows: a change among the first"));

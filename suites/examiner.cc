@@ -72,9 +72,14 @@ void Examiner::Examine(const SubjectMaker& make_subject, const Listener& listene
                     return schedule_.SecondsLeft() > 0;
                   }};
     const Stopwatch stopwatch;
-    CaseResult result = once_per_suite && failed.contains(c.label.suite)
-                            ? Skipped(c, "its suite has failed")
-                            : RunOrSkip(rig, c);
+    CaseResult result = Skipped(c, "its suite has failed");
+    try {
+      if (!once_per_suite || !failed.contains(c.label.suite)) result = RunOrSkip(rig, c);
+    } catch (const std::exception& error) {
+      // The harness or the subject may be to blame, as when the disk or the memory is full.
+      result = Skipped(c, fmt::format("it could not be run: {}", error.what()));
+      result.essential = true;
+    }
     if (result.status == Status::kFail) failed.insert(c.label.suite);
     result.seconds = stopwatch.seconds();
     if (c.shape.empty() && --lines_[c.line].cases_left == 0) {
@@ -87,8 +92,7 @@ void Examiner::Examine(const SubjectMaker& make_subject, const Listener& listene
     const Case c = schedule_.CaseAt(i);
     turn = i + 1;
     if (!outcome.death.empty() && c.line.fed) pass_is_lost_ = true;
-    const CaseResult result =
-        outcome.death.empty() ? Deserialised(outcome.bytes) : Failed(c, outcome.death);
+    const CaseResult result = ResultOf(c, outcome);
     if (result.status == Status::kFail) failed.insert(c.label.suite);
     return listener(schedule_.IndexAt(i), c, result);
   };
@@ -157,7 +161,8 @@ CaseResult Examiner::RunOnLine(const Rig& rig, const Case& c) {
   const double running = c.one_pass ? 0 : pace_.subject.Seconds(pace_.work.OfCase(c));
   double& spent = learning_seconds_[c.line.fed ? 1 : 0];
   const double share = c.line.fed ? kSharedLinesShare : kOtherLinesShare;
-  if ((known == length || spent + learning < share * schedule_.allowed_seconds()) &&
+  if ((known == length || (c.one_pass && c.needs_reference) ||
+       spent + learning < share * schedule_.allowed_seconds()) &&
       learning + running < schedule_.SecondsLeft()) {
     if (!judge) judge.emplace(model_, c.line, OriginOf(c.line));
     const Stopwatch stopwatch;

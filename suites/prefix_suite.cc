@@ -106,6 +106,13 @@ std::vector<Case> PrefixCases(const Scope& scope) {
         scope.midway() && scope.length == scope.FullLength() ? kLongestConversation : scope.length;
     AddConversations(scope, std::clamp(length, kShortestConversation, kLongestConversation), cases);
   }
+  if (scope.context.long_fed() && scope.context.tokens < kPortGrown) {
+    const int64_t length = scope.context.tokens;
+    NewConversation(scope, length, scope.blocks.back(), "growing to the end of the context")
+        .Prompt(length - 1271)
+        .Prompt(length)
+        .AddTo(cases);
+  }
   if (scope.Covers(kPortGrown) && (scope.named || !scope.context.planted)) {
     for (const int64_t block : scope.blocks) AddPortCase(scope, block, cases);
   }

@@ -99,11 +99,54 @@ Step DrawStep(Random& random, const Line& line) {
   step.count = UpTo(random, OneOf(random, {3, 20, 100}));
   step.logits = static_cast<Logits>(random.Below(3));
   if (step.kind == Kind::kFeed) return step;
-  // Now and then a prompt goes past a page of the store.
-  if (step.kind == Kind::kPrompt) step.count += line.seed % 8 == 0 ? 1000 : 20;
+  if (step.kind == Kind::kPrompt) step.count += 20;
   step.kept = step.count + 1 - UpTo(random, std::min<int64_t>(step.count + 1, 100));
   step.branch = step.kind == Kind::kPrompt ? random.Below(2) : 0;
   return step;
+}
+
+// Kernels and the store take other paths at sizes that the usual draws never reach. Half of the
+// cases go to one such size each, in turn. Returns the steps that it takes to get there.
+std::vector<Step> DrawExtreme(Random& random, int64_t number, Json& shape, Case& c) {
+  const auto two_layers = [&](int64_t ratio) {
+    shape.update({{"num_hidden_layers", 2},
+                  {"compress_ratios", {ratio, ratio}},
+                  {"kv_source_layer_ids", {0}},
+                  {"index_source_layer_ids", {0, 1}},
+                  {"candidate_source_layer_id", 0},
+                  {"engram_layer_ids", {1}}});
+  };
+  switch (number % 8) {
+    case 0:  // More candidates than the indexer unpacks at a time, and many picks among them.
+      two_layers(random.Between(1, 2));
+      shape.update({{"candidate_topk_blocks", random.Between(150, 250)},
+                    {"candidate_block_size", random.Between(5, 9)},
+                    {"index_topk", random.Between(100, 300)}});
+      c.line.start = random.Between(5000, 9000);
+      return {};
+    case 2: {  // Anchors past a page of the store, with groups that lie across its border.
+      two_layers(OneOf(random, {3, 5, 7}));
+      c.line.start = 0;
+      c.knobs.anchors_per_prompt = random.Between(1, 4);
+      const int64_t length = random.Between(1070, 1200);
+      return {{Step::Kind::kPrompt, length, Logits::kLast, length},
+              {Step::Kind::kPrompt, length + 9, Logits::kLast, length}};
+    }
+    case 4:  // Enough heads for threads to share those of one query.
+      two_layers(2);
+      shape.update({{"num_attention_heads", random.Between(9, 15) | 1},
+                    {"head_dim", 128},
+                    {"sliding_window", 70}});
+      c.knobs.threads = random.Between(2, 4);
+      c.line.start = random.Between(100, 3000);
+      return {{Step::Kind::kFeed, 1, Logits::kAll}, {Step::Kind::kFeed, 2, Logits::kAll}};
+    case 6:  // Rows too long for one block of a product.
+      two_layers(2);
+      shape["hidden_size"] = kGroup * (random.Between(17, 23) | 1);
+      return {};
+    default:
+      return {};
+  }
 }
 
 }  // namespace
@@ -112,13 +155,15 @@ Case RandomCase(const Knobs& knobs, uint64_t seed, int64_t number) {
   Random random(seed, fmt::format("random case {}", number));
   Case c;
   c.label = {"random", fmt::format("case {} of seed {}", number, seed), "mixed", 0};
-  c.shape = DumpJson(DrawShape(random));
+  Json shape = DrawShape(random);
   c.line.seed = random.Below(1'000'000'000);
   c.line.start =
       OneOf<int64_t>(random, {0, 0, UpTo(random, 3000), UpTo(random, kRandomContext - 3000)});
   c.knobs = knobs;
   DrawKnobs(random, c.line, c.knobs);
   c.steps = {{Step::Kind::kBegin}, {Step::Kind::kFeed, UpTo(random, 100), Logits::kAll}};
+  std::ranges::copy(DrawExtreme(random, number, shape, c), std::back_inserter(c.steps));
+  c.shape = DumpJson(shape);
   Walker walker;
   for (const Step& step : c.steps) walker.Take(step);
   for (const int64_t steps = random.Between(6, 24); std::ssize(c.steps) < steps;) {

@@ -195,7 +195,8 @@ class CaseRun {
   }
 
   void Save() {
-    const int64_t bytes = subject_->Save(snapshot());
+    subject_->Save(snapshot());
+    const auto bytes = static_cast<int64_t>(file_size(snapshot()));
     const int64_t most = StateBytes(config_, position()) + kMostSnapshotOverheadBytes;
     ++promises_;
     if (bytes > most) Note(CountMismatch("snapshot bytes", bytes, "at most " + WithCommas(most)));
@@ -236,7 +237,7 @@ class CaseRun {
   }
 
   void CompareState() {
-    if (!walker_.on_line() || !passing() || (first_ && !locate_)) return;
+    if (!walker_.on_line() || position() == 0 || !passing() || (first_ && !locate_)) return;
     gauge_.Excluding([&] {
       const std::optional<State> expected = judge_.StateAt(walker_.offset());
       const std::optional<State> got = expected ? subject_->ReadState() : std::nullopt;
@@ -281,6 +282,13 @@ CaseResult Skipped(const Case& c, std::string_view reason) {
 CaseResult Failed(const Case& c, std::string_view cause) {
   CaseResult result = Skipped(c, cause);
   result.status = Status::kFail;
+  return result;
+}
+
+CaseResult ResultOf(const Case& c, const JobOutcome& outcome) {
+  CaseResult result =
+      outcome.death.empty() ? Deserialised(outcome.bytes) : Failed(c, outcome.death);
+  result.hung = outcome.hung;
   return result;
 }
 

@@ -8,6 +8,7 @@
 
 #include "suites/case.h"
 #include "suites/judge.h"
+#include "suites/supervisor.h"
 
 namespace lockstep {
 
@@ -27,6 +28,9 @@ struct Rig {
 // A result for a case that has not run.
 CaseResult Skipped(const Case& c, std::string_view reason);
 CaseResult Failed(const Case& c, std::string_view cause);
+
+// What a child process made of the case.
+CaseResult ResultOf(const Case& c, const JobOutcome& outcome);
 
 // Compares every logit that the line decides, and the state after each run of feeds and after each
 // restore. Stops at the first mismatch or refusal. `judge` must know c.Length() tokens.

@@ -146,21 +146,28 @@ void Schedule::FitLines(double seconds) {
 
 void Schedule::AddOnePassCases() {
   std::map<Line, Case> passes;
+  const auto add = [&](const Line& line, int64_t length, const std::string& suite,
+                       int64_t context) -> Case& {
+    Case& pass = passes[line];
+    if (pass.one_pass && pass.Length() >= length) return pass;
+    const std::string name = fmt::format("one pass to {}, checked from {}",
+                                         WithCommas(line.start + length), WithCommas(line.start));
+    pass.label = {suites_.front() == "cold" ? "cold" : suite, name, "one pass", context};
+    pass.line = line;
+    pass.knobs = options_.knobs;
+    pass.steps = {{Step::Kind::kBegin}, {Step::Kind::kFeed, length, Logits::kLast}};
+    pass.one_pass = true;
+    return pass;
+  };
   for (const Case& c : cases_) {
-    if (!c.line.fed || c.steps.empty()) continue;
-    Case& pass = passes[c.line];
-    if (pass.one_pass && pass.Length() >= c.Length()) continue;
-    const std::string name = fmt::format("one pass to {}, beside the reference from {}",
-                                         WithCommas(c.End()), WithCommas(c.line.start));
-    pass = {{suites_.front() == "cold" ? "cold" : c.label.suite, name, "one pass", c.label.context},
-            c.line,
-            options_.knobs,
-            {{Step::Kind::kBegin}, {Step::Kind::kFeed, c.Length(), Logits::kLast}},
-            "",
-            "",
-            "",
-            false,
-            true};
+    if (c.line.fed && !c.steps.empty()) add(c.line, c.Length(), c.label.suite, c.label.context);
+  }
+  // Whatever the suites and the time, the pass goes to the end, and meets the reference there.
+  for (const Scope& scope : scopes_) {
+    if (!scope.context.long_fed()) continue;
+    const Stretch end = scope.Around(scope.context.tokens, kShortestLine);
+    add({end.start, options_.seed, true}, end.length, suites_.front(), scope.context.tokens)
+        .needs_reference = true;
   }
   for (const auto& [line, pass] : passes) cases_.push_back(pass);
 }
@@ -182,8 +189,11 @@ void Schedule::TakeTurns() {
   for (const Case& c : cases_) costs.push_back(pace_.work.OfCase(c));
   std::ranges::stable_sort(order_, {}, [&](size_t i) { return costs[i]; });
   std::map<std::pair<std::string, int64_t>, double> spent;
-  for (const size_t i : order_)
-    costs[i] = spent[{cases_[i].label.suite, cases_[i].label.context}] += costs[i];
+  for (const size_t i : order_) {
+    double& of_its_kind = spent[{cases_[i].label.suite, cases_[i].label.context}];
+    of_its_kind += costs[i];
+    costs[i] = of_its_kind;
+  }
   std::ranges::stable_sort(order_, {}, [&](size_t i) { return costs[i]; });
 }
 

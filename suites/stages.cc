@@ -52,6 +52,26 @@ double Allowance(Stage stage, std::span<const float> row) {
   return peak * (Info(stage).axis == Axis::kRows ? 0.35 : 0.125);
 }
 
+// How far an engine may be off in a whole row, if it rounds in other places or not at all.
+double RowAllowance(Stage stage, bool rows_on_the_grid) {
+  switch (stage) {
+    case Stage::kAttnHeads:
+      // The reference can keep rows only quantised, which moves the shares if they were not.
+      return rows_on_the_grid ? 0.05 : 0.7;
+    case Stage::kIndexK:
+    case Stage::kCompressedKv:
+    case Stage::kMoeOut:
+      return 0.35;
+    case Stage::kQ:
+    case Stage::kWindowKv:
+    case Stage::kAttnOut:
+    case Stage::kEngramGate:
+      return 0.15;
+    default:
+      return 0.04;
+  }
+}
+
 // Compares each stage with the trace's, then hands the trace's on.
 class StageJudge final : public Tap {
  public:
@@ -89,6 +109,7 @@ class StageJudge final : public Tap {
     if (theirs.empty()) return;
     if (StageScore* const score = ScoreIfJudged(site)) {
       const double most = Allowance(site.stage, values);
+      JudgeRow(*score, site, theirs, values);
       for (size_t i = 0; i < values.size(); ++i) {
         ++score->values;
         if (values[i] == theirs[i]) continue;
@@ -102,6 +123,11 @@ class StageJudge final : public Tap {
       }
     }
     std::ranges::copy(theirs, values.begin());
+    if (site.stage == Stage::kWindowKv || site.stage == Stage::kCompressedKv) {
+      std::vector<float> kept = theirs;
+      QuantiseRow(site.stage == Stage::kWindowKv ? Quantiser::kQ8 : Quantiser::kQ4c, kept);
+      rows_on_the_grid_ = rows_on_the_grid_ && kept == theirs;
+    }
   }
 
   void See(const Site& site, std::span<int32_t> values) override {
@@ -126,6 +152,7 @@ class StageJudge final : public Tap {
         ++score->unequal;
         ++score->wrong;
         Note(*score, site, choice ? "not a possible choice" : "other rows");
+        NoteFar(*score, site, choice ? "not a possible choice" : "other rows");
       }
     }
     if (usable) std::ranges::copy(theirs, values.begin());
@@ -243,17 +270,43 @@ class StageJudge final : public Tap {
       score.unequal += ours.contains(id) ? 1 : 0;
       if (std::abs(scores[id] - cut) < slack) continue;
       ++score.wrong;
-      Note(score, site,
-           fmt::format("{} is {}chosen with a score of {}, where the cut is {}", id,
-                       ours.contains(id) ? "not " : "", scores[id], cut));
+      const std::string what = fmt::format("{} is {}chosen with a score of {}, where the cut is {}",
+                                           id, ours.contains(id) ? "not " : "", scores[id], cut);
+      Note(score, site, what);
+      // Without its quantisers, the indexer's terms move by up to a third.
+      if (!(std::abs(scores[id] - cut) <
+            (site.stage == Stage::kExpertIds ? 0.02 : 0.5 * magnitude_)))
+        NoteFar(score, site, what);
     }
+  }
+
+  void JudgeRow(StageScore& score, const Site& site, std::span<const float> theirs,
+                std::span<const float> ours) {
+    double error = 0;
+    double size = 1e-30;
+    for (size_t i = 0; i < ours.size(); ++i) {
+      error += std::pow(double{theirs[i]} - ours[i], 2);
+      size += std::pow(double{ours[i]}, 2);
+    }
+    const double distance = std::sqrt(error / size);
+    score.worst_row = std::max(score.worst_row, distance);
+    if (!(distance <= RowAllowance(site.stage, rows_on_the_grid_)))
+      NoteFar(score, site, fmt::format("the row is off by {:.0f}%", 100 * distance));
+  }
+
+  static std::string Place(const Site& site) {
+    return fmt::format("{}, {} {}", DatasetName(site.stage, site.layer),
+                       Info(site.stage).axis == Axis::kRows ? "compressed row" : "position",
+                       site.index);
+  }
+
+  static void NoteFar(StageScore& score, const Site& site, const std::string& what) {
+    if (score.far_rows++ == 0) score.first_far = Place(site) + ": " + what;
   }
 
   static void Note(StageScore& score, const Site& site, const std::string& what) {
     if (!score.first.empty()) return;
-    score.first = fmt::format("{}, {} {}: {}", DatasetName(site.stage, site.layer),
-                              Info(site.stage).axis == Axis::kRows ? "compressed row" : "position",
-                              site.index, what);
+    score.first = Place(site) + ": " + what;
   }
 
   const Config& config_;
@@ -261,6 +314,7 @@ class StageJudge final : public Tap {
   std::map<Stage, StageScore> scores_by_stage_;
   std::vector<float> scores_;
   float magnitude_ = 0;
+  bool rows_on_the_grid_ = true;
 };
 
 }  // namespace

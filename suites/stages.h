@@ -33,7 +33,13 @@ struct StageScore {
   int64_t wrong = 0;  // Unequal beyond what the rule allows for one value.
   std::string first;  // The first wrong value or, for a rounded stage, the first unequal one.
 
-  bool passed() const {
+  // Rows that are further off than any honest rounding takes them, and the first of those.
+  int64_t far_rows = 0;
+  std::string first_far{};
+  double worst_row = 0;  // Its error's root mean square, over the row's own.
+
+  // Whether it has the model's own roundings.
+  bool exact() const {
     return wrong == 0 && (rule != StageRule::kRounded || 1000 * unequal <= values);
   }
 };

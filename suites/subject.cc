@@ -112,7 +112,12 @@ std::string PortableName(const Model& model) {
 Model SyntheticModel(const std::string& shape, uint64_t seed, Revision revision,
                      const Path& folder) {
   Json whole = PresetShape("toy");
-  whole.update(ParseJson(shape, "the shape"));
+  const Json changes = ParseJson(shape, "the shape");
+  for (const auto& change : changes.items()) {
+    if (!whole.contains(change.key()))
+      Refuse("the shape: '{}' is no key of toy's text_config", Excerpt(change.key()));
+  }
+  whole.update(changes);
   WriteSynthetic(whole, seed, folder);
   return {"toy", std::make_shared<const Checkpoint>(folder), revision};
 }

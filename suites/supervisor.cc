@@ -7,22 +7,18 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <chrono>
 #include <csignal>
 #include <cstring>
 #include <memory>
 
 #include "model/error.h"
 #include "model/files.h"
+#include "model/stopwatch.h"
 
 namespace lockstep {
 namespace {
 
 enum class Message : uint64_t { kResult, kRefusal, kEnd };
-
-double MonotonicSeconds() {
-  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
-}
 
 void Send(int pipe, Message kind, Bytes bytes) {
   const std::array<uint64_t, 2> header = {static_cast<uint64_t>(kind), bytes.size()};
@@ -109,12 +105,14 @@ class Child {
  private:
   // False if the child died or hung first.
   bool Receive(std::span<uint8_t> bytes) {
-    while (!bytes.empty()) {
+    WakingClock silence;
+    for (int64_t beats = 0; !bytes.empty();) {
       pollfd ready{pipe_, POLLIN, 0};
       const bool readable = poll(&ready, 1, 100) > 0;
       if (signals_.Came()) throw Interrupted();
       if (work_.waiting) work_.waiting(pulse_->doing());
-      hung_ = !readable && pulse_->overdue();
+      if (std::exchange(beats, pulse_->beats()) != pulse_->beats()) silence = {};
+      hung_ = !readable && silence.Tick() > pulse_->patience_seconds();
       const ssize_t got = readable ? read(pipe_, bytes.data(), bytes.size()) : 0;
       if (hung_ || (readable && got <= 0)) return false;
       bytes = bytes.subspan(got);
@@ -140,13 +138,11 @@ class Child {
 }  // namespace
 
 void Pulse::Beat(const std::string& doing) {
-  deadline_ = MonotonicSeconds() + patience_seconds_;
+  ++beats_;
   for (size_t i = 0; i < doing_.size(); ++i) {
     doing_[i].store(i < doing.size() ? doing[i] : '\0', std::memory_order_relaxed);
   }
 }
-
-bool Pulse::overdue() const { return MonotonicSeconds() > deadline_; }
 
 std::string Pulse::doing() const {
   const std::string text(doing_.begin(), doing_.end());

@@ -21,13 +21,13 @@ class Pulse {
   void SetPatience(double seconds) { patience_seconds_ = seconds; }
   void Beat(const std::string& doing);
 
-  bool overdue() const;
+  int64_t beats() const { return beats_; }
   double patience_seconds() const { return patience_seconds_; }
   std::string doing() const;
 
  private:
   std::atomic<double> patience_seconds_ = 1e9;
-  std::atomic<double> deadline_ = 1e18;
+  std::atomic<int64_t> beats_ = 0;
   std::array<std::atomic<char>, 200> doing_{};
 };
 

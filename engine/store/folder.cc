@@ -11,12 +11,12 @@
 #include <thread>
 
 #include "model/error.h"
+#include "model/stopwatch.h"
 
 namespace lockstep {
 namespace {
 
 constexpr int64_t kMostBytesByDefault = int64_t{4} << 30;
-constexpr std::chrono::seconds kLongestWait{20};
 
 using OpenFolder = std::unique_ptr<DIR, int (*)(DIR*)>;
 
@@ -71,12 +71,13 @@ std::map<Digest, EntryName> Listing::Pages() const {
 Path StoreFolder::PathFor(const Knobs& knobs) {
   const std::string own = fmt::format("lockstep-store-{}", geteuid());
   Path given =
-      std::filesystem::absolute(knobs.prefix_cache_dir.empty() ? "." : knobs.prefix_cache_dir);
+      std::filesystem::absolute(knobs.prefix_cache_dir.empty() ? "." : knobs.prefix_cache_dir)
+          .lexically_normal();
   if (!given.has_filename()) given = given.parent_path();
   return given.filename() == own ? given : given / own;
 }
 
-StoreFolder::StoreFolder(const Knobs& knobs) : path_(PathFor(knobs)) {
+StoreFolder::StoreFolder(Path path, const Knobs& knobs) : path_(std::move(path)) {
   MakePrivateFolder(path_);
   struct stat status {};
   if (lstat(path_.c_str(), &status) != 0) RefuseWithErrno(path_, "open");
@@ -119,15 +120,13 @@ Listing StoreFolder::List() const {
   return listing;
 }
 
-StoreFolder::Lock StoreFolder::TakeLock() const {
+StoreFolder::Lock StoreFolder::TakeLock(double wait_seconds) const {
   OpenFolder folder = Open(path_);
-  const auto deadline = std::chrono::steady_clock::now() + kLongestWait;
+  const Stopwatch stopwatch;
   while (flock(dirfd(folder.get()), LOCK_EX | LOCK_NB) != 0) {
     if (errno != EWOULDBLOCK && errno != EINTR) RefuseWithErrno(path_, "lock");
-    if (std::chrono::steady_clock::now() > deadline) {
-      Refuse("{}: another process has kept it locked for {} s", path_.string(),
-             kLongestWait.count());
-    }
+    if (stopwatch.seconds() >= wait_seconds)
+      throw StoreBusy(path_.string() + ": another process keeps it locked");
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
   return folder;

@@ -12,6 +12,7 @@
 
 #include "engine/knobs.h"
 #include "engine/store/entry.h"
+#include "model/error.h"
 
 namespace lockstep {
 
@@ -40,6 +41,13 @@ struct Listing {
   std::map<Digest, EntryName> Pages() const;
 };
 
+inline constexpr double kLockWaitSeconds = 10;
+
+class StoreBusy : public InputError {
+ public:
+  using InputError::InputError;
+};
+
 class StoreFolder {
  public:
   // Held until its end, or the process's.
@@ -49,15 +57,16 @@ class StoreFolder {
   static Path PathFor(const Knobs& knobs);
 
   // Makes it if need be. Throws an InputError unless it is private to this user.
-  explicit StoreFolder(const Knobs& knobs);
+  explicit StoreFolder(const Knobs& knobs) : StoreFolder(PathFor(knobs), knobs) {}
+  StoreFolder(Path path, const Knobs& knobs);
 
   const Path& path() const { return path_; }
   int64_t budget_bytes() const { return budget_bytes_; }
 
   // Reads no file.
   Listing List() const;
-  // Throws an InputError if another process keeps it for long.
-  Lock TakeLock() const;
+  // Throws a StoreBusy if another process keeps it for longer.
+  Lock TakeLock(double wait_seconds = kLockWaitSeconds) const;
 
   void MarkUsed(const EntryName& name) const;
   void Remove(const EntryName& name) const;

@@ -30,55 +30,63 @@ void WriteAllOrNone(const StoreFolder& folder, const std::vector<EntryName>& nam
   }
 }
 
+// A file of the wrong size is as good as none.
+std::vector<EntryName> Lacking(const StoreFolder& folder, const Config& config,
+                               std::vector<EntryName> needed) {
+  std::erase_if(needed, [&](const EntryName& name) {
+    std::error_code absent;
+    return std::cmp_equal(file_size(folder.path() / name.FileName(), absent),
+                          EntryBytes(config, name));
+  });
+  return needed;
+}
+
+int64_t TotalBytes(const Config& config, const std::vector<EntryName>& names) {
+  int64_t bytes = 0;
+  for (const EntryName& name : names) bytes += EntryBytes(config, name);
+  return bytes;
+}
+
 }  // namespace
 
 void KeepEntry(const StoreFolder& folder, const PrefixRequest& request, EntryKind kind,
-               const LiveState& state) {
+               const LiveState& state, double wait_seconds) {
   const Config& config = state.config();
   const int64_t end = state.position();
   const Chain chain(request.owner, request.prompt.first(end));
   std::vector<EntryName> needed;
   for (int64_t page = 0; page < end / kPageTokens; ++page) needed.push_back(chain.Page(page));
   const EntryName leaf = needed.emplace_back(chain.NameOf(kind, end));
+  if (Lacking(folder, config, needed).empty()) return;
 
-  const StoreFolder::Lock lock = folder.TakeLock();
+  const StoreFolder::Lock lock = folder.TakeLock(wait_seconds);
   Listing listing = folder.List();
   std::error_code ignored;
   for (const Path& draft : listing.drafts) remove(draft, ignored);
-
-  std::set<EntryName> kept = {leaf};
-  int64_t needed_bytes = 0;
-  if (const auto anchor =
-          kind == EntryKind::kPrompt ? LastAnchorAlong(chain, end, listing) : std::nullopt) {
-    kept.insert(*anchor);
-    needed_bytes += listing.entries[*anchor].bytes;
-  }
-  std::vector<EntryName> lacking;
-  int64_t new_bytes = 0;
-  for (const EntryName& name : needed) {
-    const int64_t bytes = EntryBytes(config, name);
-    needed_bytes += bytes;
-    if (std::exchange(listing.entries[name].bytes, bytes) == bytes) continue;
-    lacking.push_back(name);
-    new_bytes += bytes;
-  }
-  if (needed_bytes > folder.budget_bytes()) {
-    Refuse("it needs {}, and DSV41_PREFIX_CACHE_GB allows {}", ByteSize(needed_bytes),
+  const std::vector<EntryName> lacking = Lacking(folder, config, needed);
+  const EntryName anchor =
+      kind == EntryKind::kPrompt ? LastAnchorAlong(chain, end, listing).value_or(leaf) : leaf;
+  // After anchors that could not be saved, the pages alone would only push sound entries out.
+  if (kind == EntryKind::kPrompt && anchor == leaf) return;
+  if (anchor != leaf) needed.push_back(anchor);
+  if (TotalBytes(config, needed) > folder.budget_bytes()) {
+    Refuse("it needs {}, and DSV41_PREFIX_CACHE_GB allows {}", ByteSize(TotalBytes(config, needed)),
            ByteSize(folder.budget_bytes()));
   }
 
   WriteAllOrNone(folder, lacking, chain, request.owner, state);
+  for (const EntryName& name : lacking) listing.entries[name].bytes = EntryBytes(config, name);
   folder.MarkUsed(leaf);
+  folder.MarkUsed(anchor);
   const size_t before = listing.entries.size();
-  folder.Evict(listing, kept);
-  if (lacking.empty()) return;
+  folder.Evict(listing, {leaf, anchor});
   if (kind == EntryKind::kAnchor) {
     request.log(fmt::format("[prefix-snapshot] SAVE slots={} size={} position={}",
                             StatePieces(config, end).size(), LogSize(StateBytes(config, end)),
                             WithCommas(end)));
   }
   request.log(fmt::format("[prefix-tmpfs] SAVE {}={} written={} evicted={} entries={} ram={}",
-                          Name(kind), WithCommas(end), LogSize(new_bytes),
+                          Name(kind), WithCommas(end), LogSize(TotalBytes(config, lacking)),
                           WithCommas(static_cast<int64_t>(before - listing.entries.size())),
                           WithCommas(std::ssize(listing.entries)), LogSize(listing.bytes())));
 }

@@ -11,7 +11,7 @@ namespace lockstep {
 // store lacks. Only then does it evict, so a write that fails costs nothing that was stored. If it
 // throws an InputError, it has taken back what it wrote.
 void KeepEntry(const StoreFolder& folder, const PrefixRequest& request, EntryKind kind,
-               const LiveState& state);
+               const LiveState& state, double wait_seconds);
 
 }  // namespace lockstep
 

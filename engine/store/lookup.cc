@@ -26,6 +26,7 @@ class Lookup {
         const EntryName& name = entry.first;
         Try(name, [&] {
           const EntryReader reader(folder_.path(), name);
+          if (name.kind == EntryKind::kPrompt) reader.Verify();  // Nothing else ever reads it.
           const int64_t lcp = page * kPageTokens +
                               (std::ranges::mismatch(rest, reader.tokens()).in1 - rest.begin());
           if (lcp == 0 || lcp < match.lcp) return;
@@ -38,7 +39,8 @@ class Lookup {
 
   // Returns its position, or 0.
   int64_t RestoreLastAnchor(int64_t most, LiveState& state) {
-    for (const int64_t position : AnchorsUpTo(most)) {
+    const auto anchors = AnchorsUpTo(most);
+    for (const int64_t position : anchors) {
       const EntryName name = chain_.NameOf(EntryKind::kAnchor, position);
       const int64_t pages = position / kPageTokens;
       while (std::ssize(page_parts_) < pages && ReadNextPage(state.config())) {
@@ -50,6 +52,8 @@ class Lookup {
         parts.insert(parts.end(), page.begin(), page.end());
       }
       state.Write(position, parts);
+      // The first is most likely the end of a system prompt, which new conversations will want.
+      folder_.MarkUsed(chain_.NameOf(EntryKind::kAnchor, *anchors.rbegin()));
       folder_.MarkUsed(name);
       return position;
     }
@@ -115,7 +119,16 @@ class Lookup {
 
   bool ReadNextPage(const Config& config) {
     const EntryName name = chain_.Page(std::ssize(page_parts_));
-    return Try(name, [&] { page_parts_.push_back(Read(name, config)); });
+    if (failed_.contains(name)) return false;
+    if (Try(name, [&] { page_parts_.push_back(Read(name, config)); })) return true;
+    // Damage seldom comes alone, and each bad page found only later would cost another prefill.
+    for (int64_t page = std::ssize(page_parts_) + 1;
+         page < std::ssize(request_.prompt) / kPageTokens; ++page) {
+      const EntryName later = chain_.Page(page);
+      if (listing_.entries.contains(later))
+        Try(later, [&] { EntryReader(folder_.path(), later).Verify(); });
+    }
+    return false;
   }
 
   const StoreFolder& folder_;

@@ -26,6 +26,9 @@ std::vector<Damage> FindDamage(const StoreFolder& folder, const Listing& listing
     std::string cause;
     try {
       EntryReader(folder.path(), name).Verify();
+    } catch (const SystemError&) {
+      // Evicted since the listing. Any other such error says nothing about the entry.
+      if (exists(symlink_status(folder.path() / name.FileName()))) throw;
     } catch (const InputError& error) {
       cause = error.what();
     }
@@ -36,6 +39,9 @@ std::vector<Damage> FindDamage(const StoreFolder& folder, const Listing& listing
                       (folder.path() / name.FileName()).string(), Hex(name.parent), name.start());
     }
     const bool usable = cause.empty() && (first || usable_pages.contains(name.parent));
+    if (!usable && cause.empty())
+      cause =
+          (folder.path() / name.FileName()).string() + ": sound, but it needs a page that is not";
     if (!usable) damage.push_back({name, cause});
     if (name.kind != EntryKind::kPage) continue;
     seen_pages.insert(name.key);
@@ -56,7 +62,6 @@ void CollectGarbage(const StoreFolder& folder, Listing& listing) {
   for (const EntryName& name : last_first) {
     if (name.kind == EntryKind::kPage && listing.IsLeaf(name)) drop(name);
   }
-  folder.Evict(listing, {});
 }
 
 }  // namespace lockstep

@@ -1,4 +1,4 @@
-// Checking and cleaning the store, whatever models wrote it. The caller holds its lock.
+// Checking and cleaning the store, whatever models wrote it.
 #ifndef LOCKSTEP_ENGINE_STORE_UPKEEP_H_
 #define LOCKSTEP_ENGINE_STORE_UPKEEP_H_
 
@@ -11,13 +11,13 @@ namespace lockstep {
 
 struct Damage {
   EntryName name;
-  std::string cause;  // Names the file. Empty if it only needs a page that is itself listed.
+  std::string cause;  // Names the file.
 };
 
 // The entries that cannot be used as they are. It reads every byte.
 std::vector<Damage> FindDamage(const StoreFolder& folder, const Listing& listing);
 
-// Removes the damaged entries, drafts, and pages that nothing needs, and evicts down to the budget.
+// Removes the damaged entries, drafts, and pages that nothing needs. Needs the lock.
 void CollectGarbage(const StoreFolder& folder, Listing& listing);
 
 }  // namespace lockstep

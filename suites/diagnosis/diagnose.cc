@@ -14,20 +14,26 @@ namespace lockstep {
 Case Diagnoser::Diagnose(const Case& c, const std::string& file_stem, double seconds,
                          CaseResult& failure) {
   const Stopwatch stopwatch;
+  // Each try at a hang would take the whole of the patience.
+  if (failure.hung) seconds = 0;
   std::optional<CaseResult> last;
   const auto fails = [&](const Case& trial) {
     const double left = seconds - stopwatch.seconds();
     if (left <= 0) return false;
     const CaseResult result = replayer_.Run(trial, false, left);
-    if (result.status == Status::kFail) last = result;
-    return result.status == Status::kFail;
+    // A mismatch must not slip into a crash or a refusal, which would be another bug, nor back.
+    if (result.status != Status::kFail ||
+        result.location.tensor.empty() != failure.location.tensor.empty())
+      return false;
+    last = result;
+    return true;
   };
   Case small = Shrink(c, replayer_.ModelOf(c).config(), fails);
-  // Each try at a hang takes the whole of the patience.
-  const bool hangs = failure.detail.find("it hung") != std::string::npos;
-  if (seconds > 0 && !hangs) {
+  if (seconds > 0) {
     const CaseResult located = replayer_.Run(small, true, seconds);
     if (located.status == Status::kFail) last = located;
+    if (located.status == Status::kPass)
+      failure.detail += " (on their own, its steps pass: it needs the one pass, or chance)";
   }
   if (last) {
     failure.smallest = CaseText(small);

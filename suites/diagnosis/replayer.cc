@@ -78,7 +78,7 @@ CaseResult Replayer::Run(const Case& c, bool locate, double seconds) {
                                        : RunCase(rig, c, *judge, locate));
   };
   once.done = [&](size_t /*job*/, const JobOutcome& outcome) {
-    result = outcome.death.empty() ? Deserialised(outcome.bytes) : Failed(c, outcome.death);
+    result = ResultOf(c, outcome);
     return false;
   };
   Supervise(once);

@@ -134,6 +134,8 @@ Repro ParseRepro(std::string_view text, const std::string& source) {
   c.label = {text_or("suite", "repro"), text_or("case", source.c_str()), "mixed", 0};
   c.probe = text_or("probe", "");
   if (root.Has("context")) repro.context = root["context"].Integer(1024, 1 << 20);
+  if (root.Has("shape") && root.Has("model"))
+    root["model"].Reject("a case has a model or a shape, not both");
   if (root.Has("shape")) c.shape = DumpJson(root["shape"].Members());
   if (root.Has("knobs")) ParseKnobs(root["knobs"], source, c.knobs);
   if (root.Has("seed")) {
@@ -150,8 +152,8 @@ Repro ParseRepro(std::string_view text, const std::string& source) {
       field.Reject("a prompt needs a start of 0");
     if (!walker.CanTake(step)) {
       field.Reject(
-          "cannot follow the steps before it: a feed needs the line's own tokens before it, from a "
-          "begin on, and a restore needs a save");
+          "cannot follow the steps before it: a feed needs a begin with no stray or prompt since, "
+          "and a restore needs a save");
     }
     walker.Take(step);
   }

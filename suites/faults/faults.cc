@@ -25,7 +25,8 @@ const Fault* FindFault(std::string_view name) {
 SubjectMaker EngineWithFault(std::string_view name) {
   const Fault* const fault = FindFault(name);
   if (fault == nullptr && !name.empty())
-    Refuse("'{}' is no fault; 'lockstep faults --list' names them", Excerpt(name));
+    Refuse("'{}' is no fault that can be planted here; 'lockstep faults --list' names them",
+           Excerpt(name));
   return [fault](const Model& model, const Knobs& knobs) {
     return EngineSubject(model, knobs,
                          fault == nullptr ? Seams() : fault->seams(model.config(), knobs));

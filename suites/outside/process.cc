@@ -172,7 +172,7 @@ void Process::Ended() {
 void Process::Exchange(std::string_view request, double seconds,
                        const std::function<bool(const std::string&)>& is_reply,
                        const std::function<void()>& waiting) {
-  const Stopwatch stopwatch;
+  WakingClock clock;
   sound_ = false;
   for (int64_t bytes = 0; !TakeReply(is_reply);) {
     if (out_ < 0) Ended();
@@ -180,7 +180,7 @@ void Process::Exchange(std::string_view request, double seconds,
       throw EngineBroke(EngineBroke::How::kHung,
                         fmt::format("it floods its output: {} MiB, and no reply", bytes >> 20));
     }
-    if (stopwatch.seconds() > seconds) {
+    if (clock.Tick() > seconds) {
       log_.Add(std::exchange(unread_, ""));
       throw EngineBroke(EngineBroke::How::kHung,
                         fmt::format("it hung{}: no reply in {:.0f} s (see --timeout)",

@@ -150,13 +150,13 @@ std::vector<Case> PromptCases(const Audience& audience, int64_t length) {
   return cases;
 }
 
-std::vector<Case> FarCases(const Audience& audience, const Probe& probe) {
+std::vector<Case> FarCases(const Audience& audience, const Probe& probe, bool restarts) {
   using Kind = Step::Kind;
   Script script(
       audience, "far",
       fmt::format("on to {}, and across it in steps and blocks", WithCommas(probe.focus)));
   const bool blocks = script.Can("blocks");
-  const bool replays = blocks && script.Can("snapshots");
+  const bool replays = restarts && blocks && script.Can("snapshots");
   script.Do(Kind::kBegin);
   if (blocks) script.BlocksTo(std::max<int64_t>(probe.focus - 300, 0) | 1, kFarBlock);
   if (replays) script.Do(Kind::kSave);

@@ -22,7 +22,7 @@ struct Audience {
 // With `restarts`, also across a new process and through the prefix cache, which costs more starts.
 std::vector<Case> ProbeCases(const Audience& audience, const Probe& probe, bool restarts);
 std::vector<Case> PromptCases(const Audience& audience, int64_t length);
-std::vector<Case> FarCases(const Audience& audience, const Probe& probe);
+std::vector<Case> FarCases(const Audience& audience, const Probe& probe, bool restarts);
 // The first measures whether the engine repeats itself at all.
 std::vector<Case> ExactCases(const Audience& audience, int64_t length);
 std::vector<Case> NoiseCases(const Audience& audience, int64_t length);

@@ -72,7 +72,12 @@ std::vector<Trial> OutsideTrials(const TrialSettings& settings) {
   add(IndexRotationProbe(model));
   add(CandidatesProbe(model));
   add(LateLayersProbe(model));
-  trials.push_back(TrialOf(settings, FarProbe(model, settings.context), FarCases, 6));
+  trials.push_back(TrialOf(
+      settings, FarProbe(model, settings.context),
+      [](const Audience& audience, const Probe& p) { return FarCases(audience, p, true); }, 6));
+  trials.push_back(TrialOf(
+      settings, RotationProbe(model, false, settings.context),
+      [](const Audience& audience, const Probe& p) { return FarCases(audience, p, false); }, 2));
 
   // Every token takes every expert. Otherwise later tokens would change the sizes of earlier
   // tokens' products, and an honest library may then round them otherwise.

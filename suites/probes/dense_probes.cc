@@ -125,20 +125,28 @@ Probe PoolingProbe(const Config& model) {
 // Every token takes every expert.
 Probe MixingProbe(const Config& model) {
   Probe probe =
-      DenseProbe("mixing", "the mixed copies of the stream", Design(model, {0, 0}), 0.22,
+      DenseProbe("mixing", "the mixed copies of the stream", Design(model, {0, 0}), 0.3,
                  "the copies of the stream are read, mixed or written with wrong weights");
   for (const char* const part : {"experts.", ".hc_"}) probe.design.Randomise(part);
-  // Each sublayer reads and writes mainly one copy, and passes the copies round in a ring.
+  // The first experts write mainly into copy 0. Each sublayer moves the first three copies one on
+  // in a ring and reads where that output then lies, and the last experts write there too.
   const int64_t copies = probe.design.config().copies;
   for (int64_t sublayer = 0; sublayer < 4; ++sublayer) {
     probe.design.Fill(
         fmt::format("layers.{}.hc_{}_base", sublayer / 2, sublayer % 2 == 0 ? "attn" : "ffn"),
         [=](int64_t, int64_t i) {
-          if (i < 2 * copies)
-            return i % copies == (sublayer * 2 + i / copies) % copies ? 1.F : -2.F;
-          return (i / copies - 1) % copies == i % copies ? 2.5F : 0.F;
+          if (i < 2 * copies) return i % copies == (sublayer + 2) % 3 ? 1.F : -3.F;
+          const int64_t from = i / copies - 2;
+          return (from < 3 ? (from + 1) % 3 : from) == i % copies ? 3.F : 0.F;
         });
   }
+  // Here what a layer writes must matter to the next.
+  constexpr float kSmaller = 0.125F;
+  probe.design.Fill("embed.weight", [](int64_t token, int64_t channel) {
+    return kSmaller * Embedding(token, channel);
+  });
+  probe.design.SetLogitGain(4 * kSmaller * kEmbeddingSize /
+                            InverseRoot<float>(probe.design.config().hidden));
   return probe;
 }
 

@@ -57,7 +57,7 @@ Probe WindowProbe(const Config& model, int64_t length);
 Probe RowsProbe(const Config& model, int64_t ratio, bool twin = false);
 // One layer, mostly blank, that goes some hundred tokens past `focus`.
 Probe FarProbe(const Config& model, int64_t focus);
-Probe RotationProbe(const Config& model, bool compressed);
+Probe RotationProbe(const Config& model, bool compressed, int64_t focus = 500);
 Probe LateLayersProbe(const Config& model);
 Probe PicksProbe(const Config& model);
 Probe CandidatesProbe(const Config& model);
