@@ -28,13 +28,13 @@ Action CheckCommand(CLI::App& app) {
   flags->model.AddRevision(app);
   app.add_option("--suites", flags->options.suites,
                  "Of cold, replay, causal, rope, boundary, snapshot, capacity, prefix and random; "
-                 "all by default")
+                 "all by default. With --engine, also those of the probes")
       ->delimiter(',');
   app.add_option("--blocks", flags->blocks, "Block sizes; 1,128,256,512 by default")
       ->delimiter(',');
   app.add_option("--contexts", flags->contexts,
                  "Such as 4k,32k,1m: fed if there is time, unless they end in :fed or :planted. By "
-                 "default 4k fed, 32k and 1m planted")
+                 "default 4k fed, 32k and 1m planted; with --engine, 32k fed")
       ->delimiter(',');
   auto* const minutes =
       app.add_option("--minutes", flags->minutes,

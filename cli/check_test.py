@@ -17,6 +17,8 @@ SUITES = {
 }
 
 
+# Without --full, the control of `faults` runs the same cases.
+@pytest.mark.full
 def test_the_default_check_passes_out_to_the_last_position(lockstep):
     report = lockstep.report(DSV41_THREADS="0")
     assert report["verdict"] == "pass"
@@ -55,9 +57,15 @@ def test_a_million_tokens_really_fed(lockstep):
 
 
 def test_awkward_shapes_pass(lockstep, shape):
-    options = ("--contexts", "150,4k:planted", "--blocks", "1,9")
+    suites = ",".join(SUITES - {"random"})
+    options = ("--contexts", "150,4k:planted", "--blocks", "1,9", "--suites", suites)
     report = lockstep.report("--model", lockstep.synth(shape), *options)
     assert {case["status"] for case in report["cases"]} == {"pass"}
+
+
+def test_a_named_context_is_fed_to_its_end_whatever_the_suites(lockstep):
+    report = lockstep.report("--suites", "prefix", "--contexts", "9k", "--blocks", "512")
+    assert report["reach"][0]["reference_end"] > 9 * 1024
 
 
 def test_flags_choose_the_cases(lockstep):

@@ -59,6 +59,10 @@ Verdict DiffTraces(const Trace& a, const Trace& b, std::optional<double> toleran
 
 Verdict DiffStages(const Model& model, const Trace& trace, bool strict) {
   std::vector<StageScore> scores = JudgeStages(model, trace);
+  for (const auto& [name, dataset] : trace.datasets) {
+    if (name.starts_with("layers/") && !SiteOfDataset(name))
+      fmt::print("not judged: {} is no stage's name\n", Excerpt(name));
+  }
   std::vector<std::string_view> unjudged;
   std::erase_if(scores, [&](const StageScore& s) {
     if (s.rule == StageRule::kUnjudged) unjudged.push_back(Info(s.stage).name);

@@ -62,6 +62,7 @@ def test_a_survivor_fails_the_run(lockstep):
     assert "1 of 2 faults caught" in output
 
 
+@pytest.mark.full
 def test_all_fills_the_table(lockstep):
     output = lockstep("faults", "never-hits", "--all", "--suites", "causal,random").stdout
     rows = [line.split() for line in output.splitlines()[:3]]

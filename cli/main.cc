@@ -74,7 +74,7 @@ int main(int argc, char** argv) {
     cause = "out of memory";
   } catch (const CLI::ParseError& error) {
     cause = std::string(error.what()) + " (see --help)";
-  } catch (const std::runtime_error& error) {
+  } catch (const std::exception& error) {
     cause = error.what();
   }
   std::fprintf(stderr, "lockstep: %s\n", lockstep::Excerpt(cause, 2000).c_str());

@@ -40,11 +40,12 @@ def first_failure(report):
     return next(case for case in report["cases"] if case["status"] == "fail")
 
 
-def test_the_least_engine_passes_and_crosses_token_32769(lockstep):
-    report = check(lockstep, variant("least"))
+@pytest.mark.parametrize("context", [2048, pytest.param(32768, marks=pytest.mark.full)])
+def test_the_least_engine_is_checked_all_the_way(lockstep, context):
+    report = check(lockstep, variant("least"), "--contexts", context)
     passed = [case for case in report["cases"] if case["status"] == "pass"]
     assert {case["suite"] for case in passed} >= set(PLANTED) - {"prefix"}
-    assert max(case["end"] for case in passed) > 32769
+    assert max(case["end"] for case in passed) > context + 1
 
 
 def test_our_worker_keeps_its_promises_at_other_widths(lockstep, tiny):
@@ -74,10 +75,7 @@ def test_honest_engines_pass(lockstep, name, seed):
 @pytest.mark.parametrize("name", WRONG)
 def test_a_bug_fails_the_probe_of_its_mechanism(lockstep, name):
     suite = WRONG[name][0]
-    context = "32k" if suite == "capacity" else "2k"
-    check(
-        lockstep, variant(name), "--suites", suite, "--blocks", 1, "--contexts", context, status=1
-    )
+    check(lockstep, variant(name), "--suites", suite, "--blocks", 1, "--contexts", "2k", status=1)
 
 
 @pytest.mark.full
@@ -89,8 +87,10 @@ def test_the_default_check_names_the_mechanism_of_a_planted_fault(lockstep, suit
 
 def test_a_failure_reads_like_a_diagnosis_and_replays(lockstep):
     wrong = variant("open-group-dropped")
-    output = lockstep("check", "--engine", wrong, "--suites", "boundary", status=1).stdout
-    assert "starts at the odd position 3, at position 3: compressed row 1 lacks its first" in output
+    output = lockstep(
+        "check", "--engine", wrong, "--suites", "rows", "--blocks", 1, status=1
+    ).stdout
+    assert "in a single step at 1, at position 1: compressed row 0 lacks its first token" in output
     command = next(line for line in output.splitlines() if line.startswith("  lockstep repro"))
     arguments = shlex.split(command)[1:]
     assert "lacks its first token" in lockstep(*arguments, status=1).stdout
@@ -105,13 +105,20 @@ def test_exact_checks_and_noise_can_fail(lockstep):
 
 @pytest.mark.parametrize("name", BROKEN)
 def test_a_broken_engine_gets_a_verdict_with_its_log(lockstep, name):
-    report = check(lockstep, variant(name), "--suites", "window", "--timeout", 5, status=1)
+    report = check(lockstep, variant(name), "--suites", "exact,noise", "--timeout", 5, status=1)
     assert BROKEN[name][0] in first_failure(report)["detail"]
     assert "its last words" in (lockstep.folder / "engine.log").read_text()
     assert first_failure(report)["log_end"]
     if name == "hang":
         for pid in (lockstep.folder / "pids").read_text().split():
             assert not Path("/proc", pid).exists()
+
+
+def test_a_short_context_shortens_the_far_probe_or_leaves_no_pass(lockstep):
+    for size, status in [(3000, 0), (400, 3)]:
+        engine = f"{lockstep.program} worker | sed -u s/1048576/{size}/"
+        report = check(lockstep, engine, "--suites", "capacity,routing", status=status)
+        assert max(c["end"] for c in report["cases"] if c["status"] == "pass") <= size
 
 
 def test_a_command_that_does_not_start(lockstep):

@@ -131,8 +131,9 @@ def halve_pair(self, original, *arguments):
 
 def lose_row(self, original, layer, first, rows, keys):
     original(layer, first, rows, keys)
-    if first <= 16384 < first + len(rows):
-        self.rows[layer][16384] = self.keys[layer][16384] = 0
+    past = int(os.environ["DSV41_EP_PREALLOC_TOKENS"]) // 2
+    if first <= past < first + len(rows):
+        self.rows[layer][past] = self.keys[layer][past] = 0
 
 
 # Each with the suite of the probe that must fail.
@@ -182,6 +183,11 @@ WRONG = {
     "rope-index-key": ("rope", turned({"index_key"}, lambda self, at: at + 1)),
     "no-sink": ("attention", rewrite(" + np.exp(sink - peak)", "")),
     "attention-scale": ("attention", rewrite("width**-0.5", "(2 * width) ** -0.5 * 3")),
+    "sink-twice-beside-picks": (
+        "attention",
+        rewrite(" + np.exp(sink - peak)", " + np.exp(sink - peak) * (1 if picks is None else 2)"),
+    ),
+    "key-from-rotated-row": ("picks", rewrite('.wk", latent)', '.wk", rows)')),
     "one-pick-less": ("picks", rewrite('["index_topk"], scores', '["index_topk"] - 1, scores')),
     "no-relu": ("picks", rewrite("np.maximum(dots, 0)", "dots")),
     "unsigned-heads": (

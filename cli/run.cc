@@ -17,6 +17,11 @@ struct RunFlags {
   bool taps = false;
 };
 
+bool HoldsNan(const Trace& trace) {
+  return std::ranges::any_of(trace.datasets.at("logits").words,
+                             [](uint32_t word) { return std::isnan(std::bit_cast<float>(word)); });
+}
+
 }  // namespace
 
 Action RunCommand(CLI::App& app) {
@@ -43,13 +48,22 @@ Action RunCommand(CLI::App& app) {
     DemandWritable(flags->out);
     Trace trace;
     if (const auto launcher = flags->engine.MakeLauncher("")) {
+      const auto fail = [&](std::string_view cause) {
+        fmt::print("FAIL: the engine: {}\n{}", cause, launcher->log.End());
+        return Verdict::kFail;
+      };
       try {
         RemoteSubject subject(*launcher, *model.checkpoint);
         trace = RecordTrace(model, subject, tokens, block, false);
         trace.attributes["impl"] = subject.name();
       } catch (const EngineBroke& broke) {
-        fmt::print("FAIL: the engine: {}\n{}", broke.what(), launcher->log.End());
-        return Verdict::kFail;
+        return fail(broke.what());
+      } catch (const EngineRefused& refusal) {
+        return fail(fmt::format("it refused: {}", refusal.what()));
+      }
+      if (HoldsNan(trace)) {
+        WriteTrace(trace, flags->out);
+        return fail("its logits hold a NaN");
       }
     } else {
       trace = RecordTrace(model, *flags->subject.Make(model, knobs), tokens, block, flags->taps);
@@ -59,9 +73,7 @@ Action RunCommand(CLI::App& app) {
     WriteTrace(trace, flags->out);
     fmt::print("{}: {} tokens, {} datasets\n", flags->out, WithCommas(std::ssize(tokens)),
                trace.datasets.size());
-    const std::vector<uint32_t>& logits = trace.datasets["logits"].words;
-    if (std::ranges::any_of(logits,
-                            [](uint32_t word) { return std::isnan(std::bit_cast<float>(word)); })) {
+    if (HoldsNan(trace)) {
       fmt::print(stderr, "lockstep: warning: the logits hold a NaN; are the weights sound?\n");
     }
     return Verdict::kPass;

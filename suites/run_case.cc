@@ -85,7 +85,7 @@ class CaseRun {
   std::string Describe(const Step& step) const {
     if (step.kind != Kind::kFeed && step.kind != Kind::kStray)
       return "at " + StepText(step, case_.line);
-    const std::string block =
+    std::string block =
         fmt::format("in a block of {} at {}", WithCommas(step.count), WithCommas(position()));
     if (step.kind == Kind::kFeed) return block;
     return fmt::format("{}, with the tokens from {} on changed", block,

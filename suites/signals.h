@@ -30,6 +30,15 @@ class HeldSignals {
 
   void Release() const { sigprocmask(SIG_SETMASK, &before_, nullptr); }
 
+  // For long work that has no HeldSignals at hand. The signal stays pending.
+  static void ThrowIfOneWaits() {
+    sigset_t pending;
+    sigpending(&pending);
+    for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
+      if (sigismember(&pending, signal) == 1) throw Interrupted();
+    }
+  }
+
   bool Came() const {
     const timespec at_once{};
     return sigtimedwait(&held_, nullptr, &at_once) > 0;

@@ -197,6 +197,22 @@ class StageJudge final : public Tap {
     return true;
   }
 
+  bool HasOfSource(Stage stage, int64_t layer) const {
+    return given_.contains({stage, config_.kv_sources[config_.layers[layer].kv_source]});
+  }
+
+  bool HasCandidates(int64_t layer, int64_t p) const {
+    if (!config_.layers[layer].uses_candidates) return true;
+    while (!config_.layers[layer].makes_candidates) --layer;
+    return Has(Stage::kCandidateBlocks, layer, p, p);
+  }
+
+  bool HasPicks(int64_t layer, int64_t p) const {
+    if (config_.layers[layer].ratio == 0) return true;
+    while (!config_.layers[layer].is_index_source) --layer;
+    return Has(Stage::kIndexIds, layer, p, p) && HasOfSource(Stage::kCompressedKv, layer);
+  }
+
   // A trace may hold a stage at more positions than the stage's inputs.
   bool HasInputs(const Site& site) const {
     const int64_t n = site.layer;
@@ -213,15 +229,22 @@ class StageJudge final : public Tap {
         return has_output_of(n - 1);
       case Stage::kQ:
       case Stage::kWindowKv:
+        return has(Stage::kAttnIn, n);
       case Stage::kCandidateBlocks:
       case Stage::kIndexIds:
-        return has(Stage::kAttnIn, n);
+        return has(Stage::kAttnIn, n) && HasOfSource(Stage::kIndexK, n) && HasCandidates(n, p);
+      case Stage::kFfnPre:
+      case Stage::kFfnPost:
+      case Stage::kFfnComb:
+      case Stage::kMoeIn:
+        return has(Stage::kStreamIn, n) && has(Stage::kAttnOut, n);
       case Stage::kIndexK:
       case Stage::kCompressedKv:
         return Has(Stage::kAttnIn, n, p * config_.layers[n].ratio,
                    (p + 1) * config_.layers[n].ratio - 1);
       case Stage::kAttnHeads:
-        return has(Stage::kQ, n) && Has(Stage::kWindowKv, n, p - config_.window + 1, p);
+        return has(Stage::kQ, n) && Has(Stage::kWindowKv, n, p - config_.window + 1, p) &&
+               HasPicks(n, p);
       case Stage::kAttnOut:
         return has(Stage::kAttnHeads, n);
       case Stage::kExpertIds:

@@ -132,12 +132,12 @@ void WorkingMemory(const Knobs& knobs) {
 }
 
 void ReplayBlocks(const Knobs& knobs) {
-  constexpr int64_t kReplayed = 2048;
+  constexpr int64_t kReplayed = 1024;
   const Model model = OpenModel("wide", Revision::k1017, knobs);
   const State start = PlantedState(model.config(), 65536, 0);
   const std::vector<int32_t> tokens = Line().Tokens(model.config(), kReplayed);
   std::optional<State> first;
-  for (const int64_t block : {2048, 2048, 1024, 512, 256, 128}) {
+  for (const int64_t block : {1024, 1024, 512, 256, 128}) {
     Knobs in_blocks = knobs;
     in_blocks.chunk_tokens = block;
     MemoryGauge gauge;

@@ -43,7 +43,7 @@ int64_t Listing::bytes() const {
   return total;
 }
 
-std::ranges::subrange<Listing::Entries::const_iterator> Listing::Children(const Digest& key) const {
+Listing::Range Listing::Children(const Digest& key) const {
   Digest last{};
   last.fill(0xFF);
   return {entries.lower_bound({key, {}, 0, EntryKind::kPage}),

@@ -7,7 +7,6 @@
 
 #include <map>
 #include <memory>
-#include <ranges>
 #include <set>
 
 #include "engine/knobs.h"
@@ -25,13 +24,20 @@ struct EntryFacts {
 struct Listing {
   using Entries = std::map<EntryName, EntryFacts>;
 
+  struct Range {
+    Entries::const_iterator first, last;
+    auto begin() const { return first; }
+    auto end() const { return last; }
+    bool empty() const { return first == last; }
+  };
+
   Entries entries;
   std::vector<Path> drafts;  // Being written, or left by a writer that died.
   std::vector<Path> others;  // Not lockstep's. They are never touched.
 
   int64_t bytes() const;
   // The entries that continue the page with this key.
-  std::ranges::subrange<Entries::const_iterator> Children(const Digest& key) const;
+  Range Children(const Digest& key) const;
   bool IsLeaf(const EntryName& name) const {
     return name.kind != EntryKind::kPage || Children(name.key).empty();
   }

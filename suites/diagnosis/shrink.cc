@@ -23,7 +23,7 @@ class Shrinker {
       DropSteps();
       JoinFeeds();
       FeedFromZero();
- PlantThePrefix();
+      PlantThePrefix();
 
       for (size_t i = 0; i < best_.steps.size(); ++i) LowerCounts(i);
       ResetKnobs();
@@ -81,7 +81,8 @@ class Shrinker {
       const int64_t start = std::exchange(c.line, {0, c.line.seed}).start;
       for (Step& step : c.steps) {
         // Keeps the place in a pair and, for the usual window, in the ring.
-        if (step.kind == Kind::kBegin) step.count = std::min(start + step.count, 256 + (start + step.count) % 256);
+        if (step.kind == Kind::kBegin)
+          step.count = std::min(start + step.count, 256 + (start + step.count) % 256);
       }
     });
   }

@@ -10,15 +10,17 @@
 #include "model/units.h"
 #include "suites/outside/session.h"
 #include "suites/probes/design.h"
+#include "suites/probes/probe.h"
 
 namespace lockstep {
 namespace {
 
 constexpr double kOutsideMinutes = 5;
-// Without --minutes, the far probe and each trial's first cases may take the check to this
+// Without --minutes, the far probe and each trial's essential cases may take the check to this
 // multiple.
 constexpr double kOvertime = 3;
 constexpr int kMostBreakdowns = 3;
+constexpr const char* kUnrepeatable = "the engine does not repeat its own bits";
 constexpr int64_t kPortCapacity = 32768;
 
 // The suites of the ordinary check stand for schedules here, on every probe.
@@ -28,6 +30,13 @@ bool IsSchedule(const std::string& suite, const std::string& schedule) {
   if (suite == "boundary") return schedule == "odd cuts";
   if (suite == "snapshot") return schedule == "restore" || schedule == "restart";
   return suite == schedule || (suite == "prefix" && schedule == "prompt");
+}
+
+// These run whatever a trial's share of the time. If one cannot, the verdict is no pass.
+bool IsEssential(const Case& c) {
+  constexpr std::array kSchedules = {"whole",   "steps", "odd cuts", "last",
+                                     "restore", "far",   "repeat"};
+  return std::ranges::count(kSchedules, c.label.block) > 0;
 }
 
 TrialSettings SettingsFor(const Model& model, const CheckOptions& options) {
@@ -87,14 +96,19 @@ class OutsideCheck {
     report_.engine_command = launcher_.command;
     double weight = 0;
     for (const Trial& trial : trials_) weight += trial.weight;
-    for (const Trial& trial : trials_) {
-      RunTrial(trial,
-               stopwatch_.seconds() + (allowed_ - stopwatch_.seconds()) * trial.weight / weight);
+    while (done_ < trials_.size()) {
+      const Trial trial = trials_[done_];
+      if (!RunTrial(trial, stopwatch_.seconds() +
+                               (allowed_ - stopwatch_.seconds()) * trial.weight / weight))
+        continue;
       weight -= trial.weight;
       ++done_;
     }
-    if (can_ && can_->contains("prompt") && most_reused_ == 0)
-      report_.notes.emplace_back("Its prefix cache never reused a token.");
+    int64_t most_reused = kNone;
+    for (const CaseResult& c : report_.cases) {
+      for (const PromptCounts& prompt : c.turns) most_reused = std::max(most_reused, prompt.reused);
+    }
+    if (most_reused == 0) report_.notes.emplace_back("Its prefix cache never reused a token.");
     report_.model = settings_.model.name;
     report_.revision = Name(settings_.model.revision);
     report_.seed = settings_.seed;
@@ -114,9 +128,8 @@ class OutsideCheck {
     return options_.suites.empty() || std::ranges::any_of(options_.suites, asks_for);
   }
 
-  std::vector<Case> CasesOf(const Trial& trial, const std::set<std::string>& can,
-                            int64_t max_context) const {
-    std::vector<Case> cases = trial.cases(can, max_context);
+  std::vector<Case> CasesOf(const Trial& trial, const std::set<std::string>& can) const {
+    std::vector<Case> cases = trial.cases(can);
     const bool any = std::ranges::any_of(cases, [&](const Case& c) { return IsWanted(trial, c); });
     std::erase_if(cases, [&](const Case& c) {
       return !IsWanted(trial, c) && !(any && c.label.block == "repeat");
@@ -131,6 +144,7 @@ class OutsideCheck {
 
   void Add(const Case& c, CaseResult result) {
     result.probe = c.probe;
+    result.essential = result.essential || (!result.optional && IsEssential(c));
     if (result.status == Status::kFail) {
       const std::string model = PortableName(settings_.model);
       result.repro =
@@ -164,7 +178,7 @@ class OutsideCheck {
         report_.can.assign(can_->begin(), can_->end());
         return true;
       }
-    } catch (const ModelRefused& refusal) {
+    } catch (const EngineRefused& refusal) {
       reason = fmt::format("the engine does not open the checkpoint: {}", refusal.what());
     } catch (const EngineBroke& broke) {
       CaseResult result = Failed(cases[failed++], fmt::format("at open: {}", broke.what()));
@@ -181,37 +195,59 @@ class OutsideCheck {
 
   double LastMoment() const { return options_.minutes ? allowed_ : kOvertime * allowed_; }
 
-  void RunTrial(const Trial& trial, double until) {
+  // Makes the far probes anew if the engine's context is too short for them.
+  bool ShortenTo(int64_t max_context) {
+    const int64_t most = (max_context - kFarOverrun) / 2 * 2;
+    if (max_context >= 1 << 20 || settings_.context <= most || most < 1024) return false;
+    report_.notes.push_back(
+        fmt::format("The engine's context is {} tokens, so the far probes cross {} in place of {}.",
+                    WithCommas(max_context), WithCommas(most), WithCommas(settings_.context)));
+    settings_.context = most;
+    trials_ = OutsideTrials(settings_);
+    return true;
+  }
+
+  // False if the trials have changed, and this one is to begin again.
+  bool RunTrial(const Trial& trial, double until) {
     const std::set<std::string> everything = {"blocks", "all_logits", "snapshots", "prompt"};
-    std::vector<Case> cases = CasesOf(trial, can_.value_or(everything), kMaxContext);
+    std::vector<Case> cases = CasesOf(trial, can_.value_or(everything));
     const auto is_possible = [](const Case& c) { return c.lacking.empty(); };
     std::optional<Session> session;
+    int64_t max_context = 0;
     if (std::ranges::any_of(cases, is_possible)) {
-      if (!Start(trial, cases, session)) return;
-      cases = CasesOf(trial, *can_, session->engine().max_context());
+      if (!Start(trial, cases, session)) return true;
+      max_context = session->engine().max_context();
+      if (ShortenTo(max_context)) return false;
+      cases = CasesOf(trial, *can_);
     }
-    std::string unrepeatable;
-    int64_t ran = 0;
+    bool repeats = true;
     for (Case& c : cases) {
-      if (!is_possible(c) || (!unrepeatable.empty() && c.label.block != "invariant")) {
-        AddLacking(c, is_possible(c) ? unrepeatable : c.lacking);
+      if (!is_possible(c) || !repeats) {
+        AddLacking(c, is_possible(c) ? kUnrepeatable : c.lacking);
       } else if (breakdowns_ >= kMostBreakdowns) {
         Add(c, Skipped(c, "the engine has broken down too often"));
-      } else if (ran++ >= 2 && stopwatch_.seconds() > until) {
+      } else if (c.End() > max_context) {
+        Add(c, Skipped(c, fmt::format("the engine's context ends at {}", WithCommas(max_context))));
+      } else if (!IsEssential(c) && stopwatch_.seconds() > until) {
         Add(c, Skipped(c, kOutOfTime));
       } else {
         const CaseResult result = RunCase(*session, c);
-        // Without the promise, differing from itself by chance is no fault.
-        const bool by_chance = result.against == Against::kItself &&
-                               !result.location.tensor.empty() && result.log_end.empty() &&
-                               !can_->contains("invariant") &&
-                               (c.label.block == "repeat" ||
-                                RunCase(*session, c).location.Text() != result.location.Text());
-        if (by_chance) unrepeatable = "the engine does not repeat its own bits";
-        by_chance ? AddLacking(c, unrepeatable) : Add(c, result);
+        repeats = result.against != Against::kItself || !session->mismatched() ||
+                  !DiffersByChance(*session, c, cases.front());
+        repeats ? Add(c, result) : AddLacking(c, kUnrepeatable);
       }
     }
-    if (session) most_reused_ = std::max(most_reused_, session->most_reused());
+    return true;
+  }
+
+  // `failed` has just differed from the engine's own bits. Without the promise, chance is no fault.
+  bool DiffersByChance(Session& session, Case failed, Case repeat) {
+    if (can_->contains("invariant")) return false;
+    if (failed.label.block == repeat.label.block ||
+        RunCase(session, failed).status == Status::kPass)
+      return true;
+    RunCase(session, repeat);
+    return session.mismatched();
   }
 
   CaseResult RunCase(Session& session, Case& c) {
@@ -237,7 +273,7 @@ class OutsideCheck {
   std::optional<std::set<std::string>> can_;
   std::map<std::string, int64_t> failures_;
   int breakdowns_ = 0;
-  int64_t most_reused_ = 0;
+
   size_t done_ = 0;
   std::string doing_;
 };

@@ -35,6 +35,7 @@ class Distance {
         std::ranges::max_element(p) - p.begin() != std::ranges::max_element(q) - q.begin() ? 1 : 0;
   }
 
+  bool empty() const { return divergences_.empty(); }
   double MedianKl() {
     std::ranges::sort(divergences_);
     return divergences_.at(divergences_.size() / 2);
@@ -77,6 +78,7 @@ class BesideNoise final : public Assessor {
   }
 
   std::optional<Finding> End(CaseResult& result) override {
+    if (theirs_.empty()) return std::nullopt;
     const double ratio = theirs_.MedianKl() / std::max(noise_.MedianKl(), 1e-6);
     result.nearness = ratio / kFailRatio;
     result.detail =

@@ -3,6 +3,7 @@
 
 #include "model/error.h"
 #include "suites/outside/assessors.h"
+#include "suites/signals.h"
 
 namespace lockstep {
 namespace {
@@ -79,6 +80,7 @@ class OnProbe final : public Assessor {
     if (!expected.shown.empty()) return expected;
     engine_->Reset();
     for (std::span rest(text); !rest.empty();) {
+      HeldSignals::ThrowIfOneWaits();
       const std::span block = rest.first(std::min<size_t>(rest.size(), 2048));
       const std::vector<float> logits = engine_->Feed(block, Logits::kAll);
       for (auto row = logits.begin(); row != logits.end(); row += kProbeVocab)

@@ -15,9 +15,6 @@
 namespace lockstep {
 namespace {
 
-constexpr int64_t kMaxLogBytes = int64_t{16} << 20;
-constexpr size_t kLogEndBytes = 4096;
-constexpr int kLogEndLines = 12;
 constexpr size_t kMaxLineBytes = size_t{1} << 20;
 constexpr int64_t kMaxBytesPerRequest = int64_t{256} << 20;
 
@@ -25,19 +22,28 @@ void CloseStream(int& stream) {
   if (stream >= 0) close(std::exchange(stream, -1));
 }
 
+std::set<pid_t> ChildrenNow() {
+  std::set<pid_t> children;
+  std::error_code gone;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc", gone)) {
+    const pid_t pid = std::atoi(entry.path().filename().c_str());
+    std::string stat;
+    if (pid > 0) std::getline(std::ifstream(entry.path() / "stat"), stat, '\0');
+    // After the name come a letter and the parent.
+    const size_t name_end = stat.rfind(')');
+    if (name_end != std::string::npos && name_end + 4 < stat.size() &&
+        std::atoi(&stat[name_end + 4]) == getpid())
+      children.insert(pid);
+  }
+  return children;
+}
+
 // As a subreaper this process inherits whatever the command's descendants leave behind.
-void KillAllChildren() {
+void KillChildrenBut(const std::set<pid_t>& spared) {
   for (bool found = true; found;) {
     found = false;
-    std::error_code gone;
-    for (const auto& entry : std::filesystem::directory_iterator("/proc", gone)) {
-      std::string stat;
-      std::getline(std::ifstream(entry.path() / "stat"), stat, '\0');
-      const size_t name_end = stat.rfind(')');
-      if (name_end == std::string::npos || name_end + 4 > stat.size() ||
-          std::atoi(&stat[name_end + 4]) != getpid())
-        continue;
-      const pid_t child = std::atoi(stat.c_str());
+    for (const pid_t child : ChildrenNow()) {
+      if (spared.contains(child)) continue;
       kill(child, SIGKILL);
       found = waitpid(child, nullptr, 0) == child || found;
     }
@@ -46,38 +52,9 @@ void KillAllChildren() {
 
 }  // namespace
 
-EngineLog::EngineLog(const Path& path)
-    : file_(path.empty() ? nullptr : std::fopen(path.c_str(), "we"), std::fclose) {
-  if (!file_ && !path.empty()) RefuseWithErrno(path, "write");
-}
-
-void EngineLog::Add(std::string_view text) {
-  if (file_ && bytes_ < kMaxLogBytes) {
-    std::fwrite(text.data(), 1, text.size(), file_.get());
-    std::fflush(file_.get());
-  }
-  bytes_ += std::ssize(text);
-  end_ += text;
-  end_.erase(0, end_.size() - std::min(end_.size(), kLogEndBytes));
-}
-
-std::string EngineLog::End() const {
-  std::string_view rest = end_;
-  std::string shown;
-  for (int lines = 0; !rest.empty() && lines < kLogEndLines;) {
-    const size_t start = rest.find_last_of("\r\n") + 1;
-    if (start < rest.size()) {
-      shown.insert(0, Excerpt(rest.substr(start), 200) + "\n");
-      ++lines;
-    }
-    rest = rest.substr(0, std::max<size_t>(start, 1) - 1);
-  }
-  return shown;
-}
-
 Process::Process(const std::string& command, const Environment& environment, EngineLog& log,
                  const HeldSignals& signals)
-    : log_(log), signals_(signals) {
+    : log_(log), signals_(signals), earlier_children_(ChildrenNow()) {
   std::vector<std::string> entries;
   for (const auto& [name, value] : environment)
     entries.push_back(fmt::format("{}={}", name, value));
@@ -111,7 +88,7 @@ Process::Process(const std::string& command, const Environment& environment, Eng
 Process::~Process() {
   CloseStream(in_);
   if (sound_ && std::uncaught_exceptions() == 0) WaitForExit(5);
-  KillAllChildren();
+  KillChildrenBut(earlier_children_);
   CloseStream(out_);
   CloseStream(err_);
 }

@@ -5,10 +5,13 @@
 #include <sys/types.h>
 
 #include <functional>
+#include <optional>
+#include <set>
 #include <string>
 
 #include "engine/knobs.h"
 #include "model/files.h"
+#include "suites/outside/engine_log.h"
 #include "suites/signals.h"
 
 namespace lockstep {
@@ -19,22 +22,6 @@ class EngineBroke : public std::runtime_error {
   enum class How { kEnded, kHung, kNonsense };
   EngineBroke(How how, const std::string& what) : std::runtime_error(what), how(how) {}
   How how;
-};
-
-// All that the engines of one run print. The file stops at 16 MiB.
-class EngineLog {
- public:
-  // With an empty path it keeps only the end.
-  explicit EngineLog(const Path& path);
-
-  void Add(std::string_view text);
-  // Its last few lines, safe to print.
-  std::string End() const;
-
- private:
-  std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_;
-  int64_t bytes_ = 0;
-  std::string end_;
 };
 
 // At the end of its life nothing that the command started is left, not even in another session.
@@ -65,6 +52,8 @@ class Process {
 
   EngineLog& log_;
   const HeldSignals& signals_;
+  std::set<pid_t>
+      earlier_children_;  // A shell may have left some, such as the reader of our output.
   pid_t pid_ = 0;
   int in_ = -1, out_ = -1, err_ = -1;
   std::string unread_;

@@ -12,6 +12,7 @@ namespace {
 
 constexpr double kOpenSeconds = 180;
 constexpr double kLeastReplySeconds = 45;
+constexpr double kFirstReplySeconds = 100;
 constexpr double kPaceMargin = 20;
 
 // Reads a part of a reply. Whatever is wrong with it is the engine's fault, not the user's.
@@ -34,14 +35,14 @@ int64_t NumberIn(const Json& reply, std::string_view key, int64_t least, int64_t
 RemoteSubject::RemoteSubject(Launcher& launcher, const Checkpoint& checkpoint)
     : launcher_(launcher),
       process_(launcher.command, launcher.environment, launcher.log, launcher.signals),
-      vocab_(checkpoint.config().vocab) {
+      vocab_(checkpoint.config().vocab),
+      layers_(static_cast<double>(checkpoint.config().layer_count())) {
   Json reply;
   try {
     reply =
         Ask("open", {{"protocol", 1}, {"model", absolute(checkpoint.folder()).lexically_normal()}},
             kOpenSeconds);
-  } catch (const InputError& error) {
-    throw ModelRefused(error.what());
+
   } catch (const EngineBroke& broke) {
     const std::string_view what = broke.what();
     if (!what.ends_with("exit status 127") && !what.ends_with("exit status 126")) throw;
@@ -77,7 +78,8 @@ Json RemoteSubject::Ask(const std::string& op, Json request, double seconds) {
                     launcher_.waiting);
   const Json error = reply_.value("error", Json());
   if (!error.is_null())
-    Refuse("{}", Excerpt(error.is_string() ? error.get<std::string>() : DumpJson(error), 300));
+    throw EngineRefused(
+        Excerpt(error.is_string() ? error.get<std::string>() : DumpJson(error), 300));
   return reply_;
 }
 
@@ -93,15 +95,17 @@ std::vector<float> RemoteSubject::Compute(const std::string& op, Json request,
   request["tokens"] = std::vector(tokens.begin(), tokens.end());
   if (rows > 0) request["out"] = out;
   const auto count = static_cast<double>(tokens.size());
-  // A token costs more the further out it is. The first feeds may also compile kernels.
-  const double distance = 1 + static_cast<double>(end) / 4096;
-  const double expected = launcher_.slowest_token_seconds * count * distance;
+  // A token costs more the further out it is. The first block and the first step may compile
+  // kernels.
+  const double work = count * layers_ * (1 + static_cast<double>(end) / 8192);
+  const bool warm = std::exchange(count == 1 ? has_stepped_ : has_fed_, true);
+  const double expected = launcher_.slowest_seconds * work;
+  const double seconds = (warm ? kLeastReplySeconds : kFirstReplySeconds) +
+                         std::min(kPaceMargin * expected, 600 + 3 * expected);
   const Stopwatch stopwatch;
-  position_ = NumberIn(Ask(op, std::move(request), kLeastReplySeconds + kPaceMargin * expected),
-                       "position", end, end);
+  position_ = NumberIn(Ask(op, std::move(request), seconds), "position", end, end);
   if (count >= 32)
-    launcher_.slowest_token_seconds =
-        std::max(launcher_.slowest_token_seconds, stopwatch.seconds() / count / distance);
+    launcher_.slowest_seconds = std::max(launcher_.slowest_seconds, stopwatch.seconds() / work);
   if (rows == 0) return {};
   return Strictly([&] {
     const Dataset logits = ReadNpy(out);

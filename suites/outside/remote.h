@@ -24,16 +24,16 @@ struct Launcher {
   EngineLog log;
   HeldSignals signals;
   ScratchFolder scratch;
-  double slowest_token_seconds = 0;
+  double slowest_seconds = 0;  // For a token in a layer.
 };
 
-// The engine answered `open` with an error.
-class ModelRefused : public InputError {
+// The engine answered with an error.
+class EngineRefused : public InputError {
  public:
   using InputError::InputError;
 };
 
-// An error in a reply is an InputError, and worse trouble an EngineBroke.
+// An error in a reply is an EngineRefused, and worse trouble an EngineBroke.
 class RemoteSubject final : public Subject {
  public:
   RemoteSubject(Launcher& launcher, const Checkpoint& checkpoint);
@@ -59,6 +59,9 @@ class RemoteSubject final : public Subject {
   Launcher& launcher_;
   Process process_;
   int64_t vocab_;
+  double layers_;
+  bool has_fed_ = false;
+  bool has_stepped_ = false;
   int64_t requests_ = 0;
   std::string name_;
   int64_t max_context_ = 0;

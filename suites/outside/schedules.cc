@@ -11,6 +11,7 @@ namespace lockstep {
 namespace {
 
 constexpr int64_t kFarBlock = 2048;
+constexpr int64_t kLongestUsualBlock = 512;  // Nearly every probe's text holds one.
 
 class Script {
  public:
@@ -58,9 +59,7 @@ class Script {
   Script& Add(const Step& step) {
     case_.steps.push_back(step);
     walker_.Take(step);
-    if (at() > audience_.max_context)
-      case_.lacking =
-          fmt::format("the engine's context ends at {}", WithCommas(audience_.max_context));
+
     return *this;
   }
 
@@ -119,6 +118,10 @@ std::vector<Case> ProbeCases(const Audience& audience, const Probe& probe, bool 
     script.Do(Kind::kRestore).Steps(4).OnTo(odd + 150).AddTo(cases);
   }
   for (const int64_t size : audience.settings.blocks) {
+    if (size > kLongestUsualBlock && size + 2 > length) {
+      Script(audience, std::to_string(size), fmt::format("blocks of {}", size)).AddTo(cases);
+      cases.back().lacking = "the block is longer than the probe's text";
+    }
     if (size == 1 || size + 2 > length) continue;
     // From an odd start, and with a block across the focus.
     const int64_t prefix =

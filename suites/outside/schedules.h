@@ -16,7 +16,6 @@ namespace lockstep {
 struct Audience {
   const TrialSettings& settings;
   const std::set<std::string>& can;
-  int64_t max_context;
 };
 
 // With `restarts`, also across a new process and through the prefix cache, which costs more starts.

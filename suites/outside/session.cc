@@ -47,11 +47,13 @@ CaseResult Session::Run(Case& c, const GoOn& go_on) {
   CaseResult result = Skipped(c, "");
   result.against = assessor_->against();
   breakdown_.reset();
+  mismatched_ = false;
   assessor_->Begin();
   std::optional<Finding> finding;
   std::string doing;
   Walker walker;
   size_t taken = 0;
+  bool finished = false;
   try {
     for (; taken < c.steps.size() && !finding; ++taken) {
       doing = Circumstances(c, taken, walker.offset());
@@ -63,9 +65,11 @@ CaseResult Session::Run(Case& c, const GoOn& go_on) {
       finding = Take(c.steps[taken], walker, result);
       walker.Take(c.steps[taken]);
     }
-    const std::optional<Finding> overall = assessor_->End(result);
+    const std::optional<Finding> overall =
+        result.logit_rows > 0 ? assessor_->End(result) : std::nullopt;
     if (!finding && overall) doing = c.label.name;
     if (!finding) finding = overall;
+    finished = true;
   } catch (const EngineBroke& broke) {
     breakdown_ = broke.how;
     finding = {{}, broke.what()};
@@ -73,12 +77,13 @@ CaseResult Session::Run(Case& c, const GoOn& go_on) {
     finding = {{}, fmt::format("it refused: {}", error.what())};
   }
   result.status = !finding ? Status::kPass : finding->status;
-  if (!finding) return result;
-  if (finding->location.tensor.empty() && result.against != Against::kNoise) {
+  if (!finding) return result.logit_rows > 0 ? result : Skipped(c, "nothing could be compared");
+  if (!finished) {
     ++taken;
     engine_.reset();
     result.log_end = launcher_.log.End();
   }
+  mismatched_ = finished && !finding->broken;
   result.location = finding->location;
   result.essential = result.status == Status::kSkip;
   const std::string where =
@@ -119,7 +124,7 @@ std::optional<Finding> Session::Take(const Step& step, const Walker& walker, Cas
       if (engine().position() == saved_position_) return std::nullopt;
       return Finding{
           CountMismatch("the position", engine().position(), WithCommas(saved_position_)).location,
-          "it is not where it was saved"};
+          "it is not where it was saved", Status::kFail, true};
     case Kind::kReopen:
       engine_.reset();
       return std::nullopt;
@@ -129,7 +134,7 @@ std::optional<Finding> Session::Take(const Step& step, const Walker& walker, Cas
           engine().Prompt(std::span(text).first(step.count), nullptr);
       if (!prompted) return Finding{{}, "the engine does not offer 'prompt'", Status::kSkip};
       result.turns.push_back({step.count, prompted->reused, prompted->computed});
-      most_reused_ = std::max(most_reused_, prompted->reused);
+
       std::optional<Finding> finding =
           Judge({text, prompted->reused, step.count - 1, prompted->logits}, result);
       if (finding)
@@ -168,7 +173,9 @@ std::optional<Finding> Session::Judge(const Answer& answer, CaseResult& result) 
     result.log_end = launcher_.log.End();
     return Finding{{"logits", answer.first + at / vocab, -1, -1, at % vocab, Spell(*odd),
                     "a finite number", ""},
-                   std::isnan(*odd) ? "its logits hold a NaN" : "its logits hold an infinity"};
+                   std::isnan(*odd) ? "its logits hold a NaN" : "its logits hold an infinity",
+                   Status::kFail,
+                   true};
   }
   result.logit_rows += std::ssize(answer.rows) / vocab;
   return assessor_->Assess(answer);

@@ -16,7 +16,7 @@ class Session {
   // crash.
   Session(Launcher& launcher, const Trial& trial, const Path& folder);
 
-  // Throws an EngineBroke or a ModelRefused.
+  // Throws an EngineBroke or a EngineRefused.
   RemoteSubject& engine();
 
   // Stops at the first finding, and cuts `c` off after the step that made it.
@@ -24,7 +24,8 @@ class Session {
 
   // Of the last case.
   std::optional<EngineBroke::How> breakdown() const { return breakdown_; }
-  int64_t most_reused() const { return most_reused_; }
+  // Whether it failed only by logits that differ.
+  bool mismatched() const { return mismatched_; }
 
  private:
   std::optional<Finding> Take(const Step& step, const Walker& walker, CaseResult& result);
@@ -38,7 +39,7 @@ class Session {
   std::optional<RemoteSubject> engine_;
   std::vector<int32_t> text_, other_text_;
   std::optional<EngineBroke::How> breakdown_;
-  int64_t most_reused_ = 0;
+  bool mismatched_ = false;
   int64_t saved_position_ = 0;
 };
 

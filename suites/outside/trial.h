@@ -26,6 +26,7 @@ struct Finding {
   Location location;
   std::string meaning;
   Status status = Status::kFail;  // A skip is a judgement that could not be made.
+  bool broken = false;            // No rounding could explain it.
 };
 
 class Assessor {
@@ -48,8 +49,8 @@ struct Trial {
   // Writes its checkpoint into a folder, or finds it.
   std::function<Model(const Path&)> model;
   std::function<std::unique_ptr<Assessor>(const Model&)> assessor;
-  // For an engine with these abilities and this longest context. The first two always run.
-  std::function<std::vector<Case>(const std::set<std::string>& can, int64_t max_context)> cases;
+  // For an engine with these abilities.
+  std::function<std::vector<Case>(const std::set<std::string>& can)> cases;
 };
 
 struct TrialSettings {

@@ -29,8 +29,8 @@ Trial TrialOf(const TrialSettings& settings, const Probe& probe,
           [&settings, probe](const Model& model) {
             return ProbeAssessor(probe, model, settings.knobs);
           },
-          [&settings, probe, cases](const std::set<std::string>& can, int64_t max_context) {
-            return cases({settings, can, max_context}, probe);
+          [&settings, probe, cases](const std::set<std::string>& can) {
+            return cases({settings, can}, probe);
           }};
 }
 
@@ -66,8 +66,9 @@ std::vector<Trial> OutsideTrials(const TrialSettings& settings) {
   add(MixingProbe(model));
   add(RotationProbe(model, false));
   add(RotationProbe(model, true));
-  add(AttentionProbe(model));
+  add(AttentionProbe(model, false));
   add(PoolingProbe(model));
+  add(AttentionProbe(model, true));
   add(PicksProbe(model), true);
   add(IndexRotationProbe(model));
   add(CandidatesProbe(model));
@@ -90,8 +91,8 @@ std::vector<Trial> OutsideTrials(const TrialSettings& settings) {
                       return Opened(settings, "toy", folder);
                     },
                     [](const Model& own) { return BitsAssessor(own, kExactLength, false); },
-                    [&settings](const std::set<std::string>& can, int64_t max_context) {
-                      return ExactCases({settings, can, max_context}, kExactLength);
+                    [&settings](const std::set<std::string>& can) {
+                      return ExactCases({settings, can}, kExactLength);
                     }});
 
   const double affordable = kNoiseWork / Workload(*settings.model.checkpoint).OfReference(0, 1);
@@ -102,8 +103,8 @@ std::vector<Trial> OutsideTrials(const TrialSettings& settings) {
                     [&settings, length](const Model& whole) {
                       return NoiseAssessor(whole, settings.knobs, length);
                     },
-                    [&settings, length](const std::set<std::string>& can, int64_t max_context) {
-                      return NoiseCases({settings, can, max_context}, length);
+                    [&settings, length](const std::set<std::string>& can) {
+                      return NoiseCases({settings, can}, length);
                     }});
   return trials;
 }

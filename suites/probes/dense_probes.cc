@@ -38,6 +38,10 @@ Probe DenseProbe(const std::string& suite, const std::string& name, const Design
   return probe;
 }
 
+Json AllRowsPicked() {
+  return {{"kv_source_layer_ids", {0}}, {"index_source_layer_ids", {0}}, {"index_topk", 512}};
+}
+
 float GateWeight(int64_t expert, int64_t channel, int64_t hidden) {
   return Bf(0.6F * InverseRoot<float>(hidden) * Noise("g", expert, channel));
 }
@@ -95,25 +99,30 @@ Probe RoutingProbe(const Config& model) {
   return probe;
 }
 
-Probe AttentionProbe(const Config& model) {
-  Probe probe = DenseProbe("attention", "attention's output", Design(model, {0}), 0.3,
-                           "attention weighs its rows wrongly (the scale, the sink, a norm), or "
-                           "mixes up heads or groups");
+Probe AttentionProbe(const Config& model, bool compressed) {
+  Probe probe =
+      compressed
+          ? DenseProbe(
+                "attention", "one softmax over both kinds of row",
+                Design(model, {2}, AllRowsPicked()), 0.36,
+                "window rows, compressed rows and the sink do not share one softmax with one scale")
+          : DenseProbe("attention", "attention's output", Design(model, {0}), 0.3,
+                       "attention weighs its rows wrongly (the scale, the sink, a norm), or mixes "
+                       "up heads or groups");
   probe.design.Randomise(".attn.");
+  // Four-bit rows blur the scores, so beside them queries are smaller and the sink is larger.
   const int64_t rank = probe.design.config().q_rank;
-  probe.design.NormToOne(0, "attn.q_norm", rank, static_cast<double>(rank) / 2);
-  probe.design.Fill("layers.0.attn.attn_sink",
-                    [](int64_t, int64_t head) { return 5.5F - static_cast<float>(head % 3); });
+  probe.design.NormToOne(0, "attn.q_norm", rank, static_cast<double>(rank) / (compressed ? 4 : 2));
+  probe.design.Fill("layers.0.attn.attn_sink", [=](int64_t, int64_t head) {
+    return (compressed ? 7.5F : 5.5F) - static_cast<float>(head % 3);
+  });
   return probe;
 }
 
 // All rows are picked, and the window rows are zero.
 Probe PoolingProbe(const Config& model) {
   Probe probe = DenseProbe(
-      "rows", "the gated average of a pair",
-      Design(model, {2},
-             {{"kv_source_layer_ids", {0}}, {"index_source_layer_ids", {0}}, {"index_topk", 512}}),
-      0.35,
+      "rows", "the gated average of a pair", Design(model, {2}, AllRowsPicked()), 0.35,
       "a pair's tokens are averaged with wrong gates, or its compressed row is normed wrongly");
   for (const char* const part : {"compressor.", "wo_a", "wo_b"}) probe.design.Randomise(part);
   const float gain = 3 * InverseRoot<float>(probe.design.config().hidden);

@@ -49,6 +49,7 @@ Json ShapeAtWidthsOf(const Config& model) {
   take("moe_intermediate_size", model.expert_dim);
   take("engram_head_dim", model.engram_dim);
   take("engram_n_heads", model.engram_heads);
+  if (model.engram_layers.empty()) shape["engram_layer_ids"] = Json::array();
   shape["hc_mult"] = std::max<int64_t>(model.copies, 3);
   shape["num_attention_heads"] = model.heads;
   // The first head must lie within the first group.

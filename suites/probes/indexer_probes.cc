@@ -51,24 +51,31 @@ void MakeSource(Design& design, int64_t n, int32_t kinds, int32_t shift) {
     return kind < kMarkers ? (kind + shift) % kMarkers : kind;
   };
   for (int32_t kind = 0; kind < kinds; ++kind) {
-    design.Set(n, "attn.compressor.wkv.weight", moved(kind), 1 + kind, 1);
-    if (kinds == kRowKinds) design.Set(n, "attn.indexer.wk.weight", moved(kind), kind, 1);
+    // A filler's key comes from a rotated channel, and goes wrong if it is made after the rotation.
+    const bool turned = kinds == kRowKinds && kind == kFillerRow;
+    const int64_t channel =
+        turned ? design.SomePairs(design.config().head_dim, true)[0].first : moved(kind);
+    design.Set(n, "attn.compressor.wkv.weight", channel, 1 + kind, 1);
+    if (kinds == kRowKinds)
+      design.Set(n, "attn.indexer.wk.weight", turned ? kind : moved(moved(kind)), channel, 1);
   }
   design.NormToOne(n, "attn.compressor.norm", design.config().head_dim, 1);
   design.NormToOne(n, "attn.indexer.k_norm", design.config().index_dim, 1);
 }
 
+// With the last head and one in the middle. Other probes use the first.
 void AskForWishes(Design& design, int64_t n, int32_t shift) {
   const std::string wq_b = "attn.indexer.wq_b.weight";
+  const int64_t width = design.config().index_dim;
+  const std::array heads = {design.config().index_heads - 1, (design.config().index_heads - 1) / 2};
   for (int32_t i = 0; i < 2 * kMarkers; ++i) {
     design.Set(n, "attn.wq_a.weight", 1 + i, 1 + kRowKinds + i, 1);
-    design.Set(n, wq_b, i / kMarkers * design.config().index_dim + (i + shift) % kMarkers, 1 + i,
-               1);
+    design.Set(n, wq_b, heads[i / kMarkers] * width + (i + shift) % kMarkers, 1 + i, 1);
   }
-  design.Set(n, wq_b, kBlankRow, 0, kBlankScore);
-  design.Set(n, wq_b, kFillerRow, 0, kHighScore);
-  design.Set(n, "attn.indexer.weights_proj.weight", 0, 0, 1);
-  design.Set(n, "attn.indexer.weights_proj.weight", 1, 0, -1);
+  design.Set(n, wq_b, heads[0] * width + kBlankRow, 0, kBlankScore);
+  design.Set(n, wq_b, heads[0] * width + kFillerRow, 0, kHighScore);
+  design.Set(n, "attn.indexer.weights_proj.weight", heads[0], 0, 1);
+  design.Set(n, "attn.indexer.weights_proj.weight", heads[1], 0, -1);
 }
 
 // `kinds` has an entry for each row. Tokens get their wishes at random.

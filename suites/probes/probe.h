@@ -55,7 +55,8 @@ struct Probe {
 Probe WindowProbe(const Config& model, int64_t length);
 // A `twin` differs from it in one tensor.
 Probe RowsProbe(const Config& model, int64_t ratio, bool twin = false);
-// One layer, mostly blank, that goes some hundred tokens past `focus`.
+// One layer, mostly blank, that goes kFarOverrun tokens past `focus`.
+inline constexpr int64_t kFarOverrun = 600;
 Probe FarProbe(const Config& model, int64_t focus);
 Probe RotationProbe(const Config& model, bool compressed, int64_t focus = 500);
 Probe LateLayersProbe(const Config& model);
@@ -64,7 +65,7 @@ Probe CandidatesProbe(const Config& model);
 Probe IndexRotationProbe(const Config& model);
 Probe EngramProbe(const Config& model);
 Probe RoutingProbe(const Config& model);
-Probe AttentionProbe(const Config& model);
+Probe AttentionProbe(const Config& model, bool compressed);
 Probe PoolingProbe(const Config& model);
 Probe MixingProbe(const Config& model);
 

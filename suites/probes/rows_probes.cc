@@ -137,7 +137,7 @@ Probe RowsProbe(const Config& model, int64_t ratio, bool twin) {
 }
 
 Probe FarProbe(const Config& model, int64_t focus) {
-  const int64_t length = std::min(focus + 600, int64_t{1} << 20);
+  const int64_t length = std::min(focus + kFarOverrun, int64_t{1} << 20);
   Probe probe{"capacity", "compressed rows far out", RowsDesign(model, 2, false), length,
               std::min(focus, length - 16)};
   probe.text = [length, last = probe.focus / 2](uint64_t seed) {

@@ -1,0 +1,31 @@
+// What outside engines print.
+#ifndef LOCKSTEP_SUITES_OUTSIDE_ENGINE_LOG_H_
+#define LOCKSTEP_SUITES_OUTSIDE_ENGINE_LOG_H_
+
+#include <cstdio>
+#include <memory>
+#include <string>
+
+#include "model/files.h"
+
+namespace lockstep {
+
+// All that the engines of one run print. The file stops at 16 MiB.
+class EngineLog {
+ public:
+  // With an empty path it keeps only the end.
+  explicit EngineLog(const Path& path);
+
+  void Add(std::string_view text);
+  // Its last few lines, safe to print.
+  std::string End() const;
+
+ private:
+  std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_;
+  int64_t bytes_ = 0;
+  std::string end_;
+};
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_SUITES_OUTSIDE_ENGINE_LOG_H_
