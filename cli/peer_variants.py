@@ -188,6 +188,9 @@ WRONG = {
         rewrite(" + np.exp(sink - peak)", " + np.exp(sink - peak) * (1 if picks is None else 2)"),
     ),
     "key-from-rotated-row": ("picks", rewrite('.wk", latent)', '.wk", rows)')),
+    "key-without-norm": ("picks", rewrite('self.norm(f"{name}.k_norm", ', "(")),
+    "engram-gate-without-root": ("engram", rewrite("np.sqrt(np.maximum(np.abs(t), 1e-6))", "t")),
+    "one-sinkhorn-round": ("mixing", rewrite('self.config["hc_sinkhorn_iters"] - 1', "0")),
     "one-pick-less": ("picks", rewrite('["index_topk"], scores', '["index_topk"] - 1, scores')),
     "no-relu": ("picks", rewrite("np.maximum(dots, 0)", "dots")),
     "unsigned-heads": (

@@ -46,10 +46,10 @@ std::string Grid(const CheckReport& report) {
 }  // namespace
 
 std::string OutsideSummary(const CheckReport& report) {
-  std::string text = fmt::format(
-      "{}, at the widths of {}; it offers {}\n\n{}", report.engine, report.model,
-      report.can.empty() ? "only the least" : fmt::format("{}", fmt::join(report.can, ", ")),
-      Grid(report));
+  const std::string offers =
+      report.can.empty() ? "" : fmt::format("; it offers {}", fmt::join(report.can, ", "));
+  std::string text = fmt::format("{}, at the widths of {}{}\n\n{}", report.engine, report.model,
+                                 offers, Grid(report));
   int64_t end = 0;
   for (const CaseResult& c : report.cases) {
     if (c.status != Status::kPass) continue;

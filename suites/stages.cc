@@ -1,5 +1,7 @@
 #include "suites/stages.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 #include <set>
@@ -84,7 +86,12 @@ class StageJudge final : public Tap {
       const StageRule rule = RuleOf(site->stage);
       if (dataset.shape != shape || site->layer >= config.layer_count() ||
           dataset.integer != (rule == StageRule::kExact || rule == StageRule::kChoice)) {
-        Refuse("{}: /{} does not have this model's shape or type", trace.source, name);
+        Refuse(
+            "{}: /{} holds {} of shape [{}], but this model has {} layers, and there rows of shape "
+            "[{}], with no batch axis",
+            trace.source, name, dataset.integer ? "integers" : "floats",
+            fmt::join(dataset.shape, ", "), config.layer_count(),
+            fmt::join(StageShape(config, site->stage), ", "));
       }
       if (Info(site->stage).axis == Axis::kAll &&
           dataset.rows() != std::ssize(trace.List("tokens"))) {

@@ -68,10 +68,15 @@ double RoutingMargin(const Config& c, int32_t token) {
 
 Probe EngramProbe(const Config& model) {
   Probe probe = DenseProbe("engram", "what engram adds",
-                           Design(model, {0, 0}, {{"engram_layer_ids", {0, 1}}}), 0.15,
+                           Design(model, {0, 0}, {{"engram_layer_ids", {0, 1}}}), 0.07,
                            "engram reads wrong table rows, or gates them wrongly; next to a "
-                           "block's start, suspect its history of tokens");
+                           "block's start or after a reset, suspect its history of tokens");
   probe.design.Randomise(".engram.");
+  // Takes the gates' inputs to where their square root matters.
+  for (const int64_t n : {0, 1}) {
+    probe.design.Fill(fmt::format("layers.{}.engram.q_weight", n),
+                      [](int64_t copy, int64_t i) { return 4 + Noise("q", copy, i); });
+  }
   return probe;
 }
 
@@ -146,7 +151,9 @@ Probe MixingProbe(const Config& model) {
         [=](int64_t, int64_t i) {
           if (i < 2 * copies) return i % copies == (sublayer + 2) % 3 ? 1.F : -3.F;
           const int64_t from = i / copies - 2;
-          return (from < 3 ? (from + 1) % 3 : from) == i % copies ? 3.F : 0.F;
+          // It takes several Sinkhorn rounds to even out the raised column.
+          return ((from < 3 ? (from + 1) % 3 : from) == i % copies ? 3.F : 0.F) +
+                 (i % copies == 1 ? 5.F : 0.F);
         });
   }
   // Here what a layer writes must matter to the next.

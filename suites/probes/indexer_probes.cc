@@ -57,10 +57,16 @@ void MakeSource(Design& design, int64_t n, int32_t kinds, int32_t shift) {
         turned ? design.SomePairs(design.config().head_dim, true)[0].first : moved(kind);
     design.Set(n, "attn.compressor.wkv.weight", channel, 1 + kind, 1);
     if (kinds == kRowKinds)
-      design.Set(n, "attn.indexer.wk.weight", turned ? kind : moved(moved(kind)), channel, 1);
+      design.Set(n, "attn.indexer.wk.weight", turned ? kind : moved(moved(kind)), channel,
+                 turned              ? -1
+                 : kind == kBlankRow ? 8
+                                     : 1);
   }
   design.NormToOne(n, "attn.compressor.norm", design.config().head_dim, 1);
-  design.NormToOne(n, "attn.indexer.k_norm", design.config().index_dim, 1);
+  // Only this norm brings a blank's key down to size, and only its gain sets a filler's sign right.
+  const float gain = InverseRoot<float>(design.config().index_dim);
+  design.Fill(fmt::format("layers.{}.attn.indexer.k_norm.weight", n),
+              [gain](int64_t, int64_t i) { return i == kFillerRow ? -gain : gain; });
 }
 
 // With the last head and one in the middle. Other probes use the first.

@@ -84,8 +84,8 @@ std::vector<int32_t> RowsText(uint64_t seed, int64_t ratio, int64_t length,
 // Many rows share a channel, so only those next to the position or the block's start are named.
 std::string ExplainRows(const Sighting& s, int64_t ratio) {
   if (s.readout.first > 0)
-    return "a compressed row is rotated by a wrong angle, or the output is not turned back by the "
-           "right one";
+    return "a compressed row is rotated by a wrong position or frequency (RoPE, YaRN), or the "
+           "output is not rotated back by the right one";
   const auto off_by = [&](int64_t position, double sign) {
     if (position < 0 || position >= std::ssize(s.text) || s.text[position] >= kFirstTurnToken)
       return false;
@@ -152,9 +152,7 @@ Probe FarProbe(const Config& model, int64_t focus) {
     mark_around(last, 40);
     while (std::ssize(rows) < std::min(kRowsPicked - 64, length / 4))
       rows.insert(random.Below(length / 2));
-    return RowsText(
-        seed, 2, length, rows,
-        {5, last / 9, last / 5, last / 3, last * 2 / 3, last * 4 / 5, last - 9, last + 5});
+    return RowsText(seed, 2, length, rows, {5, 21, 38, 47, last / 9, last / 5, last - 9, last + 5});
   };
   return WithRowsReadouts(probe, 2);
 }
