@@ -47,6 +47,11 @@ std::vector<int32_t> ParseTokens(std::string_view text, const std::string& sourc
       open_brackets += text.front() == '[' ? 1 : text.front() == ']' ? -1 : 0;
       if (text.front() == '\n' || (text.front() == '\r' && !text.starts_with("\r\n"))) ++line;
     } else if (text.front() == '#') {
+      for (const std::string_view cell :
+           {"#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"}) {
+        if (text.starts_with(cell))
+          Refuse("{}: line {}: '{}' is a spreadsheet's error, not a token id", source, line, cell);
+      }
       length = std::min(text.find_first_of("\r\n"), text.size());
     } else {
       while (length < text.size() && text[length] != '#' &&

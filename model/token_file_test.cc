@@ -16,6 +16,7 @@ TEST(TokenFile, ReadsAsPeopleSave) {
 TEST(TokenFile, NamesTheLineAndTheWord) {
   EXPECT_REFUSED(ParseTokens("1\r\n2\r\n18", "f", 18), "f: line 3: token 18 is outside");
   EXPECT_REFUSED(ParseTokens("[5, 6", "f", 18), "cut short");
+  EXPECT_REFUSED(ParseTokens("#N/A,6\n7", "f", 18), "line 1: '#N/A' is a spreadsheet's error");
   EXPECT_REFUSED(ParseTokens("-1", "f", 18), "token -1 is outside");
   EXPECT_REFUSED(ParseTokens(" \n# 5", "f", 18), "f: holds no token ids");
   for (const std::string word : {"hello", "1.5", "1.000", "nan", "0x10", "1-2"}) {

@@ -7,22 +7,10 @@
 #include <vector>
 
 #include "golden/trace.h"
+#include "suites/stage_rules.h"
 #include "suites/subject.h"
 
 namespace lockstep {
-
-enum class StageRule {
-  kUnjudged,  // The trace lacks its inputs; or a margin, which depends on how scores are rounded.
-  kRounded,   // At least 99.9% of the values are equal, and none is off by more than a step or two.
-  kClose,     // Never rounded: every value is within 1e-4.
-  // Likewise, but their input is the stream after attention, which is rounded and not in a trace.
-  // One of its values may be off by a step, so they are within 2^-7.
-  kNear,
-  kExact,
-  kChoice,  // An entry may differ only if its score lies at the cut.
-};
-
-std::string_view Name(StageRule rule);
 
 // Over all layers and all positions at which the trace has the stage's inputs.
 struct StageScore {

@@ -58,9 +58,9 @@ void MakeSource(Design& design, int64_t n, int32_t kinds, int32_t shift) {
     design.Set(n, "attn.compressor.wkv.weight", channel, 1 + kind, 1);
     if (kinds == kRowKinds)
       design.Set(n, "attn.indexer.wk.weight", turned ? kind : moved(moved(kind)), channel,
-                 turned              ? -1
-                 : kind == kBlankRow ? 8
-                                     : 1);
+                 turned              ? -1.F
+                 : kind == kBlankRow ? 8.F
+                                     : 1.F);
   }
   design.NormToOne(n, "attn.compressor.norm", design.config().head_dim, 1);
   // Only this norm brings a blank's key down to size, and only its gain sets a filler's sign right.
