@@ -63,6 +63,12 @@ lockstep_library(engine lockstep_kernels)
 lockstep_library(golden lockstep_model PkgConfig::hdf5)
 lockstep_library(reports lockstep_model)
 lockstep_library(suites lockstep_engine lockstep_reference lockstep_golden lockstep_reports)
+if(LOCKSTEP_SANITIZE)
+  # Nothing in these is hot, and with sanitizers they are slow to optimise.
+  foreach(folder golden reports suites)
+    target_compile_options(lockstep_${folder} PRIVATE -O0)
+  endforeach()
+endif()
 set_target_properties(lockstep_suites PROPERTIES UNITY_BUILD_BATCH_SIZE 24)
 # Highway includes this file once for each instruction set.
 set_source_files_properties(kernels/cpu/kernels.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
