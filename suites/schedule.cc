@@ -189,10 +189,12 @@ void Schedule::TakeTurns() {
   for (const Case& c : cases_) costs.push_back(pace_.work.OfCase(c));
   std::ranges::stable_sort(order_, {}, [&](size_t i) { return costs[i]; });
   std::map<std::pair<std::string, int64_t>, double> spent;
+  std::set<std::string> started;
   for (const size_t i : order_) {
     double& of_its_kind = spent[{cases_[i].label.suite, cases_[i].label.context}];
     of_its_kind += costs[i];
-    costs[i] = of_its_kind;
+    // No verdict without a case of each suite.
+    costs[i] = started.insert(cases_[i].label.suite).second ? 0 : of_its_kind;
   }
   std::ranges::stable_sort(order_, {}, [&](size_t i) { return costs[i]; });
 }
