@@ -1,7 +1,9 @@
 cmake_minimum_required(VERSION 3.22)
-project(lockstep VERSION 0.1.0 LANGUAGES C CXX)
+project(lockstep VERSION 0.1.0 LANGUAGES C CXX
+        DESCRIPTION "An engine for DeepSeek V4.1 Flash, a slow reference, and the proof that they agree")
 
-option(LOCKSTEP_TESTS "Build the tests" ON)
+option(LOCKSTEP_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(LOCKSTEP_FUZZ "With Clang and LOCKSTEP_SANITIZE: build lockstep_fuzz" OFF)
 option(LOCKSTEP_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(LOCKSTEP_WERROR "Treat compiler warnings as errors" OFF)
 
@@ -37,30 +39,36 @@ if(LOCKSTEP_SANITIZE)
   add_link_options(-fsanitize=address,undefined)
 endif()
 
-find_package(Threads REQUIRED)
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(fmt REQUIRED IMPORTED_TARGET fmt)
+if(LOCKSTEP_FUZZ)
+  add_compile_options(-fsanitize=fuzzer-no-link)
+endif()
+
+include(GNUInstallDirs)
+include(cmake/engine_dependencies.cmake)
+if(lockstep_lacks)
+  message(FATAL_ERROR "Not found: ${lockstep_lacks}. scripts/lockstep installs what is needed.")
+endif()
 pkg_check_modules(hdf5 REQUIRED IMPORTED_TARGET hdf5-serial)
-pkg_check_modules(highway REQUIRED IMPORTED_TARGET libhwy>=1.0.3)
-pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
-pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
-pkg_check_modules(json REQUIRED IMPORTED_TARGET nlohmann_json)
 pkg_check_modules(cli11 REQUIRED IMPORTED_TARGET CLI11)
-find_library(boost_context NAMES libboost_context.a boost_context REQUIRED)
 
 # A folder is a library of its sources, less tests, benchmarks and what cmake/cuda.cmake chooses.
 # It uses only what it names.
 function(lockstep_library folder)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cc)
-  list(FILTER sources EXCLUDE REGEX "(_test|_bench|/no_gpu|/cuda/gpu/[a-z_]+)\\.cc$")
+  list(FILTER sources EXCLUDE REGEX "(_test|_bench|_fuzz|/no_gpu|/cuda/gpu/[a-z_]+)\\.cc$")
   add_library(lockstep_${folder} STATIC ${sources})
-  target_include_directories(lockstep_${folder} PUBLIC ${PROJECT_SOURCE_DIR})
+  target_include_directories(lockstep_${folder} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
+  target_compile_features(lockstep_${folder} PUBLIC cxx_std_20)
+  set_target_properties(lockstep_${folder} PROPERTIES EXPORT_NAME ${folder})
+  add_library(lockstep::${folder} ALIAS lockstep_${folder})
   target_link_libraries(lockstep_${folder} PUBLIC ${ARGN})
 endfunction()
 
-lockstep_library(model PkgConfig::fmt PkgConfig::json PkgConfig::utf8proc PkgConfig::xxhash)
+lockstep_library(model PkgConfig::lockstep_fmt PkgConfig::lockstep_nlohmann_json
+                 PkgConfig::lockstep_libutf8proc PkgConfig::lockstep_libxxhash)
 lockstep_library(reference lockstep_model)
-lockstep_library(kernels lockstep_model PkgConfig::highway Threads::Threads ${boost_context})
+lockstep_library(kernels lockstep_model PkgConfig::lockstep_libhwy Threads::Threads
+                 lockstep::boost_context)
 include(cmake/cuda.cmake)
 lockstep_library(engine lockstep_kernels)
 lockstep_library(golden lockstep_model PkgConfig::hdf5)
@@ -97,11 +105,13 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   target_compile_options(lockstep_model PRIVATE -fvect-cost-model=dynamic)
 endif()
 
+file(RELATIVE_PATH data_from_bin ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_DATADIR}/lockstep)
 file(GLOB sources CONFIGURE_DEPENDS cli/*.cc)
 add_executable(lockstep ${sources})
 target_link_libraries(lockstep PRIVATE lockstep_suites PkgConfig::cli11)
 target_compile_definitions(lockstep PRIVATE LOCKSTEP_VERSION="${PROJECT_VERSION}"
-                           LOCKSTEP_GOLDENS="${PROJECT_SOURCE_DIR}/golden/data")
+                           LOCKSTEP_SOURCE="${PROJECT_SOURCE_DIR}"
+                           LOCKSTEP_DATA_FROM_BIN="${data_from_bin}")
 # Nothing in cli/ is hot, and its parser is slow to optimise.
 target_compile_options(lockstep PRIVATE -O1)
 
@@ -127,11 +137,21 @@ if(benchmark_FOUND AND openblas_FOUND)
   target_link_libraries(lockstep_speed PRIVATE lockstep_suites PkgConfig::benchmark PkgConfig::openblas)
 endif()
 
+# It links only with LOCKSTEP_FUZZ, but is always declared, so that it is linted.
+add_executable(lockstep_fuzz EXCLUDE_FROM_ALL suites/fuzz/main_fuzz.cc)
+target_link_libraries(lockstep_fuzz PRIVATE lockstep_suites)
+if(LOCKSTEP_FUZZ)
+  target_sources(lockstep_fuzz PRIVATE suites/fuzz/targets_fuzz.cc)
+  target_link_options(lockstep_fuzz PRIVATE -fsanitize=fuzzer)
+endif()
+
+include(cmake/install.cmake)
+
 if(LOCKSTEP_TESTS)
   find_package(GTest REQUIRED)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS model/*_test.cc reference/*_test.cc kernels/*_test.cc
        engine/*_test.cc golden/*_test.cc reports/*_test.cc suites/*_test.cc)
-  add_executable(lockstep_tests ${sources})
+  add_executable(lockstep_tests ${sources} suites/fuzz/targets_fuzz.cc)
   target_link_libraries(lockstep_tests PRIVATE lockstep_suites GTest::gmock GTest::gtest_main)
   target_compile_definitions(lockstep_tests PRIVATE LOCKSTEP_TESTDATA="${PROJECT_SOURCE_DIR}/testdata")
   target_compile_options(lockstep_tests PRIVATE -O0)

@@ -98,7 +98,7 @@ std::unique_ptr<Launcher> BenchFlags::MakeLauncher(bool outside) const {
 
 Contender BenchFlags::Candidate() const {
   if (!engine.command.empty()) return {engine.command};
-  return OwnWorker(ParseRevision(model.revision), fault.empty() ? "" : " --fault " + fault);
+  return OwnWorker(ParseRevision(model.revision), fault);
 }
 
 }  // namespace lockstep::cli

@@ -66,12 +66,11 @@ Action CheckCommand(CLI::App& app) {
     EngineFlags engine = flags->engine;
     if (engine.command.empty()) DemandBackend(knobs);
     const bool inexact = engine.command.empty() && !knobs.exact();
-    if (inexact)
+    if (inexact) {
       fmt::print(stderr,
                  "lockstep: DSV41_GEMM=cublas is not exact, so it is checked as with --engine\n");
-    if (inexact)
-      engine.command =
-          OwnWorker(model.revision, flags->fault.empty() ? "" : " --fault " + flags->fault).command;
+      engine.command = OwnWorker(model.revision, flags->fault).command;
+    }
     const auto launcher = engine.MakeLauncher(out / "engine.log");
     if (launcher) options.knobs = OnThisCpu(knobs);
     CheckReport report = launcher ? CheckOutside(model, *launcher, options, out)
@@ -80,7 +79,7 @@ Action CheckCommand(CLI::App& app) {
     report.command = CommandLine();
     report.fault = flags->fault;
     if (inexact) {
-      report.engine_command = "lockstep worker --revision " + flags->model.revision;
+      report.engine_command = "lockstep " + WorkerArguments(model.revision, flags->fault);
       report.notes.emplace_back(
           "DSV41_GEMM=cublas is not exact, so the engine was judged as an outside one is.");
     }

@@ -9,18 +9,6 @@
 #include "model/units.h"
 
 namespace lockstep::cli {
-namespace {
-
-bool StartsWith(const std::string& path, std::string_view start) {
-  std::error_code error;
-  if (!std::filesystem::is_regular_file(path, error)) return false;
-  const MappedFile file(path);
-  const Bytes magic = BytesOf(start);
-  return file.bytes().size() >= magic.size() &&
-         std::ranges::equal(file.bytes().first(magic.size()), magic);
-}
-
-}  // namespace
 
 CLI::Option* ModelFlags::AddModel(CLI::App& app) {
   return app.add_option("--model", model, "A checkpoint folder, or a preset: toy, tall or wide")
@@ -72,8 +60,8 @@ std::unique_ptr<Launcher> EngineFlags::MakeLauncher(const Path& log) const {
 std::vector<int32_t> ReadTokens(const std::string& path, const Config& config) {
   const Path file = path == "-" ? "/dev/stdin" : path;
   std::vector<int32_t> tokens =
-      path != "-" && StartsWith(path, "\x89HDF\r\n\x1A\n") ? ReadTrace(file).List("tokens")
-      : path != "-" && StartsWith(path, "\x93NUMPY")
+      path != "-" && FileStartsWith(path, "\x89HDF\r\n\x1A\n") ? ReadTrace(file).List("tokens")
+      : path != "-" && FileStartsWith(path, "\x93NUMPY")
           ? Trace{{{"tokens", ReadNpy(file)}}, {}, path}.List("tokens")
           : ParseTokens(DecodeText(ReadFile(file, kMaxTokenFileBytes)), path, config.vocab);
   try {
@@ -84,12 +72,18 @@ std::vector<int32_t> ReadTokens(const std::string& path, const Config& config) {
   return tokens;
 }
 
-std::string StandardGoldens() {
+Path ThisProgram() {
   std::error_code unknown;
-  const Path beside =
-      std::filesystem::read_symlink("/proc/self/exe", unknown).parent_path().parent_path() /
-      "golden/data";
-  return is_directory(beside, unknown) ? beside.string() : LOCKSTEP_GOLDENS;
+  return std::filesystem::read_symlink("/proc/self/exe", unknown);
+}
+
+Path Shipped(std::string_view folder) {
+  const Path here = ThisProgram().parent_path();
+  std::error_code absent;
+  for (const Path& root : {here / LOCKSTEP_DATA_FROM_BIN, here.parent_path()}) {
+    if (is_directory(root / "golden/data", absent)) return (root / folder).lexically_normal();
+  }
+  return Path(LOCKSTEP_SOURCE) / folder;
 }
 
 CLI::Option* AddMinutes(CLI::App& app, std::optional<double>& minutes, const std::string& help) {

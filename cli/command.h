@@ -29,15 +29,20 @@ Action InspectCommand(CLI::App& app);
 Action KnobsCommand(CLI::App& app);
 Action StoreCommand(CLI::App& app);
 Action WorkerCommand(CLI::App& app);
+Action GenerateCommand(CLI::App& app);
+Action ServeCommand(CLI::App& app);
 
 // --model and --revision.
 struct ModelFlags {
   std::string model = "toy";
   std::string revision = "1017";
+  std::string tokenizer{};  // Gives a preset its vocabulary.
 
   CLI::Option* AddModel(CLI::App& app);
   void AddRevision(CLI::App& app);
-  Model Open(const Knobs& knobs) const { return OpenModel(model, ParseRevision(revision), knobs); }
+  Model Open(const Knobs& knobs) const {
+    return OpenModel(model, ParseRevision(revision), knobs, tokenizer);
+  }
 };
 
 // --impl and --numerics.
@@ -64,8 +69,11 @@ struct EngineFlags {
 // A list in text or in a .npy file, or the /tokens of a trace. "-" is standard input.
 std::vector<int32_t> ReadTokens(const std::string& path, const Config& config);
 
-// The goldens of the checkout that this program lies in, or else of the one that it was built from.
-std::string StandardGoldens();
+Path ThisProgram();
+// A folder that comes with the program, by its path in a checkout. It is looked for where it is
+// installed, in the checkout that the program lies in, and in the one that it was built from.
+Path Shipped(std::string_view folder);
+inline std::string StandardGoldens() { return Shipped("golden/data"); }
 
 CLI::Option* AddMinutes(CLI::App& app, std::optional<double>& minutes, const std::string& help);
 

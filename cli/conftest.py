@@ -4,6 +4,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import released_tokenizer
+from chat_server import ChatServer
 from protocol_client import Client
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -42,6 +44,9 @@ class Lockstep:
         self.environment["DSV41_CACHE_DIR"] = str(cache)
         self.environment["DSV41_PREFIX_CACHE_DIR"] = str(folder / "store")
         self.environment["DSV41_THREADS"] = "1"  # The tests run side by side.
+        self.environment["HF_HUB_OFFLINE"] = "1"
+        self.environment["HF_HOME"] = str(folder / "hub")
+        self.environment.pop("LOCKSTEP_API_KEY", None)
 
     def __call__(self, *arguments, status=0, stdin="", **knobs):
         result = subprocess.run(
@@ -72,6 +77,17 @@ class Lockstep:
 
     def worker(self, *arguments, **knobs):
         return Client([self.program, "worker", *arguments], self.environment | knobs)
+
+    def serve(self, *arguments, **knobs):
+        command = [self.program, "serve", *map(str, arguments)]
+        return ChatServer(command, self.environment | knobs, self.folder / "serve.log")
+
+
+@pytest.fixture(scope="session")
+def tokenizer(tmp_path_factory):
+    path = tmp_path_factory.mktemp("released") / "tokenizer.json"
+    path.write_bytes(released_tokenizer.content())
+    return path
 
 
 @pytest.fixture

@@ -20,8 +20,7 @@ void BecomeARankIfOne(char** argv) {
   const Environment environment = ProcessEnvironment();
   for (const char* const name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE"}) {
     if (!environment.contains(name) || environment.at(name) == "1") continue;
-    const Path program =
-        std::filesystem::read_symlink("/proc/self/exe").parent_path() / "lockstep-mpi";
+    const Path program = ThisProgram().parent_path() / "lockstep-mpi";
     execv(program.c_str(), argv);
     Refuse(
         "{}: cannot run it; for ranks, install libopenmpi-dev, remove build/build.ninja and build "
@@ -51,6 +50,8 @@ int Main(int argc, char** argv) {
   add("sweep", "Find the best settings of some environment variables", SweepCommand);
   add("gate", "Hold an engine to a baseline's speed, and to a stored report", GateCommand);
   add("kernels", "Check and time each kernel at the released shape", KernelsCommand);
+  add("generate", "Answer a text, or go on from some token ids", GenerateCommand);
+  add("serve", "Serve the Anthropic and OpenAI chat APIs over HTTP", ServeCommand);
   add("run", "Write a trace of some tokens", RunCommand);
   add("diff", "Name the first place where two traces part", DiffCommand);
   add("golden", "Pin results, and hold a build to them", GoldenCommand);

@@ -52,7 +52,7 @@ Action SweepCommand(CLI::App& app) {
     if (!outside) CheckKnobs(settings, RanksOf(knobs));
     const auto feeds = [](const std::string& row) { return row != "save" && row != "restore"; };
     if (!flags->rows.empty() && std::ranges::none_of(flags->rows, feeds))
-      Refuse("--rows: a sweep needs prefill, replay or decode among them");
+      Refuse("--rows: a sweep needs prefill, replay, decode or agent among them");
     int64_t longest = 0;
     for (const Assignments& setting : settings) {
       for (const auto& [name, value] : setting)

@@ -10,7 +10,7 @@ namespace lockstep::cli {
 namespace {
 
 struct SynthFlags {
-  std::string preset, out;
+  std::string preset, out, tokenizer;
   std::string seed = std::to_string(kDefaultSeed);
   std::vector<std::string> changes;
 };
@@ -33,19 +33,27 @@ void ChangeShape(Json& shape, const std::string& change) {
 Action SynthCommand(CLI::App& app) {
   const auto flags = std::make_shared<SynthFlags>();
   app.add_option("PRESET", flags->preset, "toy, tall or wide")->required();
-  app.add_option("--out", flags->out, "A new or empty folder")->required();
-  app.add_option("--seed", flags->seed, "Of the weights")->capture_default_str();
+  CLI::Option* const out = app.add_option(
+      "--out", flags->out, "A new or empty folder. Without it, print the cached preset's folder");
+  app.add_option("--seed", flags->seed, "Of the weights")->capture_default_str()->needs(out);
   app.add_option("--set", flags->changes, "Change the shape, as in --set sliding_window=7")
-      ->allow_extra_args(false);
+      ->allow_extra_args(false)
+      ->needs(out);
+  app.add_option("--tokenizer", flags->tokenizer, "A tokenizer.json that gives the vocabulary");
 
-  return [flags](const Knobs& /*knobs*/) {
+  return [flags, out](const Knobs& knobs) {
     Json shape = PresetShape(flags->preset);
+    if (out->empty()) {
+      fmt::print("{}\n",
+                 absolute(ModelFolder(flags->preset, knobs.cache_dir, flags->tokenizer)).string());
+      return Verdict::kPass;
+    }
     for (const std::string& change : flags->changes) ChangeShape(shape, change);
     // It might hold real weights.
     if (std::filesystem::is_directory(flags->out) && !std::filesystem::is_empty(flags->out)) {
       Refuse("{}: not empty, and synth overwrites nothing", flags->out);
     }
-    WriteSynthetic(shape, ParseSeed(flags->seed), flags->out);
+    WriteSynthetic(shape, ParseSeed(flags->seed), flags->out, {.tokenizer = flags->tokenizer});
     fmt::print("{}: wrote {}\n", flags->out, flags->preset);
     return Verdict::kPass;
   };

@@ -14,6 +14,9 @@ set(nvcc ${CUDAToolkit_NVCC_EXECUTABLE}
     -gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_90,code=[sm_90,compute_90]
     -std=c++20 -O2 --expt-relaxed-constexpr -diag-suppress=554 -Xptxas=-v -ccbin=${CMAKE_CXX_COMPILER}
     -I${PROJECT_SOURCE_DIR})
+if(CMAKE_POSITION_INDEPENDENT_CODE)
+  list(APPEND nvcc -Xcompiler=-fPIC)
+endif()
 set(source ${PROJECT_SOURCE_DIR}/kernels/cuda/gpu/entrances.cu)
 set(object ${PROJECT_BINARY_DIR}/entrances.o)
 
@@ -38,3 +41,4 @@ file(GLOB sources CONFIGURE_DEPENDS kernels/cuda/gpu/*.cc)
 target_sources(lockstep_kernels PRIVATE ${sources} ${object})
 target_link_libraries(lockstep_kernels PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})
 target_compile_definitions(lockstep_kernels PRIVATE LOCKSTEP_CUDA_LIBRARIES="${CUDAToolkit_LIBRARY_DIR}")
+set(lockstep_has_cuda ON)

@@ -21,6 +21,7 @@
 #include <vector>
 
 #include "engine/knobs.h"
+#include "engine/sampling.h"
 #include "kernels/device_use.h"
 #include "model/error.h"
 #include "model/revision.h"
@@ -49,6 +50,29 @@ struct PromptResult {
   int64_t computed = 0;       // Tokens that went through the model.
 };
 
+// A reply ends at a stop token, at max_tokens or the end of the context, or when it is told to.
+enum class Ending { kStop, kLength, kCancelled };
+constexpr const char* Name(Ending ending) {
+  return ending == Ending::kStop ? "stop" : ending == Ending::kLength ? "length" : "cancelled";
+}
+
+struct Generation {
+  std::vector<int32_t> tokens;  // Without the stop token.
+  Ending finish = Ending::kLength;
+  std::optional<int32_t> stop_token;
+  int64_t reused = 0;  // This and the next count tokens of the prompt.
+  int64_t computed = 0;
+};
+
+struct GenerateOptions {
+  int64_t max_tokens = 64;
+  Sampling sampling{};
+  std::optional<std::vector<int32_t>> stop_tokens{};  // By default, eos_token_id of config.json.
+  // Is shown the reply so far: after the lookup in the cache, each block of the prompt and each new
+  // token. It cancels by returning false.
+  std::function<bool(const Generation&)> progress{};
+};
+
 // One text's state. It keeps its engine's model alive. One thread may use it at a time.
 class Sequence {
  public:
@@ -65,6 +89,11 @@ class Sequence {
   // Replaces the sequence by a whole prompt, through the prefix cache that the knobs describe.
   // Trouble with the store is logged, and costs only time.
   PromptResult Prompt(std::span<const int32_t> tokens, const Logger& log = nullptr);
+
+  // Takes the prompt as Prompt() does, and answers it. The tokens do not depend on what the cache
+  // held. The sequence is left at position() tokens along the prompt and the reply.
+  Generation Generate(std::span<const int32_t> prompt, const GenerateOptions& options,
+                      const Logger& log = nullptr);
 
   void Reset();
 

@@ -21,18 +21,18 @@ struct Knobs {
   std::string isa = "best";
   std::string backend = "cpu";
   std::string gemm = "exact";
-  std::string cache_dir;
+  std::string cache_dir{};
   int64_t replay_block = 512;
   int64_t anchor_stride = 1024;
   int64_t anchors_per_prompt = 4;
   int64_t guard_tokens = 256;
   std::string prefix_cache_dir = "/dev/shm";
-  std::optional<double> prefix_cache_gb;
+  std::optional<double> prefix_cache_gb{};
   int64_t device = 0;
   std::string graphs = "on";
   std::string shards = "even";
   std::string link = "auto";
-  std::string relay;
+  std::string relay{};
   int64_t rank_timeout_seconds = 600;
 
   bool exact() const { return gemm == "exact"; }

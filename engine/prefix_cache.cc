@@ -13,6 +13,11 @@ namespace {
 
 // So that single steps do not flood the log.
 constexpr int64_t kLeastTokensPerLine = 128;
+// A prompt that can be cancelled ends a feed this often, as only then is there a state to keep.
+// Each end costs the late layers of some tokens, 2,414 at the released shape.
+constexpr int64_t kLongestLosableFeed = 32768;
+
+class PromptCancelled : public std::exception {};
 
 std::string RateOf(int64_t tokens, double seconds) {
   return fmt::format("{:.1f}", static_cast<double>(tokens) / seconds);
@@ -42,7 +47,7 @@ std::set<int64_t> AnchorPositions(const Knobs& knobs, int64_t length, const Pref
 }
 
 PromptResult TakePrompt(Runtime& runtime, LiveState& state, std::span<const int32_t> prompt,
-                        const Logger& log) {
+                        const Logger& log, const std::function<bool(const PromptResult&)>& watch) {
   const Knobs& knobs = runtime.knobs;
   const int64_t length = std::ssize(prompt);
   CheckBlock(runtime.config, 0, prompt);
@@ -53,6 +58,7 @@ PromptResult TakePrompt(Runtime& runtime, LiveState& state, std::span<const int3
   const PrefixMatch match = runtime.store->Resume(request, length - 1, state);
   LogMatch(match, length, log);
   PromptResult result{{}, match.base, 0};
+  if (watch && !watch(result)) return result;
 
   const Stopwatch replaying;
   const bool hit = match.base > 0;
@@ -61,6 +67,7 @@ PromptResult TakePrompt(Runtime& runtime, LiveState& state, std::span<const int3
   options.block = std::min(hit ? knobs.replay_block : kMaxContext, knobs.chunk_tokens);
   options.after_block = [&](int64_t tokens) {
     result.computed += tokens;
+    if (watch && !watch(result)) throw PromptCancelled();
     const int64_t total = length - match.base;
     if (!hit || result.computed < std::min(logged + kLeastTokensPerLine, total)) return;
     logged = result.computed;
@@ -69,16 +76,25 @@ PromptResult TakePrompt(Runtime& runtime, LiveState& state, std::span<const int3
   };
   // A feed leaves a whole state, so ending one at an anchor is all that the anchor needs.
   const auto feed_to = [&](int64_t end) {
-    if (end == state.position()) return;
-    options.logits = end == length ? Logits::kLast : Logits::kNone;
-    result.logits =
-        FeedTokens(runtime, state, prompt.first(end).subspan(state.position()), options);
+    while (state.position() < end) {
+      const int64_t stop = watch ? std::min(end, state.position() + kLongestLosableFeed) : end;
+      options.logits = stop == length ? Logits::kLast : Logits::kNone;
+      result.logits =
+          FeedTokens(runtime, state, prompt.first(stop).subspan(state.position()), options);
+    }
   };
-  for (const int64_t anchor : AnchorPositions(knobs, length, match)) {
-    feed_to(anchor);
-    runtime.store->KeepAnchor(request, state);
+  try {
+    for (const int64_t anchor : AnchorPositions(knobs, length, match)) {
+      feed_to(anchor);
+      runtime.store->KeepAnchor(request, state);
+    }
+    feed_to(length);
+  } catch (const PromptCancelled&) {
+    // A client that gave up waiting will ask again, and should get further each time.
+    if (knobs.stores_prompts() && state.position() > match.base)
+      runtime.store->KeepAnchor(request, state);
+    return result;
   }
-  feed_to(length);
   if (knobs.stores_prompts()) runtime.store->KeepPrompt(request, state);
 
   const double seconds = stopwatch.seconds();

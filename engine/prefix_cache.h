@@ -14,8 +14,11 @@ namespace lockstep {
 // The positions past match.base at which a prompt of `length` tokens leaves anchors.
 std::set<int64_t> AnchorPositions(const Knobs& knobs, int64_t length, const PrefixMatch& match);
 
+// `watch` is shown the counts after the lookup and after each block. If it returns false, there are
+// no logits, and the state is somewhere along the prompt.
 PromptResult TakePrompt(Runtime& runtime, LiveState& state, std::span<const int32_t> prompt,
-                        const Logger& log);
+                        const Logger& log,
+                        const std::function<bool(const PromptResult&)>& watch = nullptr);
 
 }  // namespace lockstep
 

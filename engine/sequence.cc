@@ -2,9 +2,17 @@
 
 #include "engine/engine.h"
 #include "engine/feed.h"
+#include "engine/generate.h"
 #include "engine/prefix_cache.h"
 
 namespace lockstep {
+namespace {
+
+Logger OrSilence(const Logger& log) {
+  return log ? log : [](const std::string&) {};
+}
+
+}  // namespace
 
 struct Sequence::Impl {
   explicit Impl(std::shared_ptr<Runtime> shared)
@@ -29,8 +37,12 @@ std::vector<float> Sequence::Feed(std::span<const int32_t> tokens, Logits logits
 }
 
 PromptResult Sequence::Prompt(std::span<const int32_t> tokens, const Logger& log) {
-  return TakePrompt(
-      *impl_->runtime, impl_->state, tokens, log ? log : [](const std::string&) {});
+  return TakePrompt(*impl_->runtime, impl_->state, tokens, OrSilence(log));
+}
+
+Generation Sequence::Generate(std::span<const int32_t> prompt, const GenerateOptions& options,
+                              const Logger& log) {
+  return GenerateReply(*impl_->runtime, impl_->state, prompt, options, OrSilence(log));
 }
 
 void Sequence::Reset() { impl_->state.Reset(); }

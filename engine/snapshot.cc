@@ -33,11 +33,7 @@ SnapshotWriter::SnapshotWriter(const Path& path, const SnapshotOwner& owner, int
 }
 
 bool LooksLikeSnapshot(const Path& path) {
-  if (!is_regular_file(path)) return false;
-  const MappedFile file(path);
-  const Bytes magic = BytesOf(kMagic);
-  return file.bytes().size() >= magic.size() &&
-         std::ranges::equal(file.bytes().first(magic.size()), magic);
+  return FileStartsWith(path, {kMagic.data(), kMagic.size()});
 }
 
 SnapshotReader::SnapshotReader(const Path& path, const SnapshotOwner& owner, const Config& config)

@@ -8,7 +8,7 @@ namespace {
 
 class CheckpointTest : public testing::Test {
  protected:
-  CheckpointTest() { WriteSynthetic(Shape("small"), kDefaultSeed, folder(), 300'000); }
+  CheckpointTest() { WriteSynthetic(Shape("small"), kDefaultSeed, folder(), {300'000}); }
 
   Path folder() const { return scratch_.path() / "model"; }
   Path shard() const { return Checkpoint(folder()).files().front().file().path(); }

@@ -162,6 +162,15 @@ void ReadEngram(const Field& text, Config& c) {
   c.engram_classes = text["engram_compressed_vocab_size"].Integer(1, kMaxRows);
 }
 
+// One id, or a list. Only generation needs them, so odd ones do not keep a checkpoint from opening.
+std::vector<int32_t> EndTokens(const Json& object, int64_t vocab) {
+  std::vector<int32_t> tokens;
+  for (const Json& id : object.value("eos_token_id", Json())) {
+    if (id.is_number() && id >= 0 && id < vocab) tokens.push_back(id);
+  }
+  return tokens;
+}
+
 }  // namespace
 
 Config ParseConfig(std::string_view text, const std::string& source) {
@@ -184,6 +193,8 @@ Config ParseConfig(std::string_view text, const std::string& source) {
   ReadCandidates(fields, c);
   ReadExperts(fields, c);
   ReadEngram(fields, c);
+  c.end_tokens = EndTokens(root.Has("eos_token_id") ? json : fields.json(), c.vocab);
+  c.synthetic = json.value(kSyntheticKey, Json()) == true;
   return c;
 }
 

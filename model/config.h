@@ -32,6 +32,8 @@ struct Config {
   int64_t max_context = 0;
   int64_t hidden = 0;
   double norm_eps = 0;
+  std::vector<int32_t> end_tokens;  // eos_token_id.
+  bool synthetic = false;           // It is marked as having random weights.
 
   int64_t heads = 0;
   int64_t head_dim = 0;
@@ -82,6 +84,9 @@ struct Config {
   int64_t mix_width() const { return copies * (copies + 2); }
   int64_t SourceRatio(int64_t source) const { return layers[kv_sources[source]].ratio; }
 };
+
+// The key of config.json that sets Config::synthetic.
+inline constexpr const char* kSyntheticKey = "lockstep_synthetic";
 
 // Throws an InputError for a configuration that is invalid or unsupported.
 Config ParseConfig(std::string_view text, const std::string& source);

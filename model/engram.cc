@@ -57,7 +57,7 @@ std::vector<int32_t> Engram::TableRows(int64_t layer, std::span<const int32_t> t
 Engram DeriveEngram(const Config& config, const Path& folder) {
   if (config.engram_layers.empty()) return {};
   const Path tokenizer = folder / "tokenizer.json";
-  std::vector<std::string> spellings = ReadSpellings(tokenizer);
+  std::vector<std::string> spellings = ReadTokenizer(tokenizer).spellings;
   const int64_t spelled = std::ssize(spellings);
   // An id that the tokenizer does not know decodes to no text.
   spellings.resize(std::max(spelled, config.vocab));

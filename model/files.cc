@@ -68,6 +68,14 @@ MappedFile::MappedFile(Path path) : path_(std::move(path)) {
   data_.reset(static_cast<uint8_t*>(address), [size = size_](uint8_t* p) { munmap(p, size); });
 }
 
+bool FileStartsWith(const Path& path, std::string_view start) {
+  std::error_code absent;
+  if (!is_regular_file(path, absent)) return false;
+  const MappedFile file(path);
+  return file.bytes().size() >= start.size() &&
+         std::ranges::equal(file.bytes().first(start.size()), BytesOf(start));
+}
+
 std::string ReadFile(const Path& path, int64_t limit_bytes) {
   const File file(std::fopen(path.c_str(), "rbe"), std::fclose);
   if (!file) RefuseWithErrno(path, "open");

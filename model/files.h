@@ -48,6 +48,9 @@ class MappedFile {
   std::shared_ptr<const uint8_t> data_;
 };
 
+// False for anything but a regular file.
+bool FileStartsWith(const Path& path, std::string_view start);
+
 // All of a file or pipe of at most `limit_bytes`.
 std::string ReadFile(const Path& path, int64_t limit_bytes);
 

@@ -104,6 +104,11 @@ std::vector<int64_t> Field::Integers(int64_t least, int64_t most) const {
   return values;
 }
 
+uint64_t Field::Unsigned() const {
+  if (!json_->is_number_unsigned()) Reject("must be a whole number of 0 or more");
+  return json_->get<uint64_t>();
+}
+
 double Field::Number(double least, double most) const {
   if (!json_->is_number() || json_->get<double>() < least || json_->get<double>() > most) {
     Reject(fmt::format("must be a number from {} to {}", least, most));

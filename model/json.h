@@ -39,6 +39,7 @@ class Field {
 
   int64_t Integer(int64_t least, int64_t most) const;
   std::vector<int64_t> Integers(int64_t least, int64_t most) const;
+  uint64_t Unsigned() const;
   double Number(double least, double most) const;
   bool Boolean() const;
   const std::string& Text() const;

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 
+#include "model/digest.h"
 #include "model/error.h"
 #include "model/json.h"
 #include "model/synth.h"
+#include "model/token_classes.h"
 
 namespace lockstep {
 namespace {
@@ -72,17 +74,19 @@ Json ReleasedShape() {
   return shape;
 }
 
-Path ModelFolder(const std::string& model, const Path& cache) {
+Path ModelFolder(const std::string& model, const Path& cache, const Path& tokenizer) {
   std::error_code error;
   if (!IsPreset(model)) {
     if (std::filesystem::exists(model, error)) return model;
     Refuse("{}: neither a checkpoint folder nor one of the presets toy, tall and wide", model);
   }
   Path folder = cache / "presets" / fmt::format("{}-{}", model, kPresetVersion);
+  if (!tokenizer.empty())
+    folder += "-" + Hex(Hasher().Add(BytesOf(ReadTokenizerText(tokenizer))).Finish());
   MakeOnce(folder, [&](const Path& draft) {
     if (model == "wide")
       fmt::print(stderr, "[preset] writing wide, 3 GB, to {}\n", folder.string());
-    WriteSynthetic(PresetShape(model), kDefaultSeed, draft);
+    WriteSynthetic(PresetShape(model), kDefaultSeed, draft, {.tokenizer = tokenizer});
   });
   return folder;
 }

@@ -22,8 +22,8 @@ nlohmann::json PresetShape(std::string_view name);
 nlohmann::json ReleasedShape();
 
 // The folder of `model`, which is a preset's name or a path. A preset is written under `cache` on
-// first use, and is the same bytes on every machine.
-Path ModelFolder(const std::string& model, const Path& cache);
+// first use, and is the same bytes on every machine. With `tokenizer`, it has that vocabulary.
+Path ModelFolder(const std::string& model, const Path& cache, const Path& tokenizer = {});
 
 }  // namespace lockstep
 

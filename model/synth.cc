@@ -100,17 +100,21 @@ Config OutlineOfShape(Json shape) {
   return ConfigOfShape(shape);
 }
 
-void WriteSynthetic(Json shape, uint64_t seed, const Path& folder, int64_t shard_bytes) {
+void WriteSynthetic(Json shape, uint64_t seed, const Path& folder, const SynthOptions& options) {
   const auto random = [seed](const std::string& name, const Matrix& m) {
     return SyntheticWeight(name, m, seed);
   };
-  WriteCheckpoint(std::move(shape), random, folder, shard_bytes);
+  WriteCheckpoint(std::move(shape), random, folder, options);
 }
 
 void WriteCheckpoint(Json shape, const TensorMaker& tensor, const Path& folder,
-                     int64_t shard_bytes) {
+                     const SynthOptions& options) {
+  const bool own_tokenizer = options.tokenizer.empty();
+  const TokenizerFile tokenizer = own_tokenizer
+                                      ? MakeSyntheticTokenizer(OutlineOfShape(shape).vocab)
+                                      : ReadTokenizer(options.tokenizer);
+  shape["vocab_size"] = tokenizer.spellings.size();
   const Config outline = OutlineOfShape(shape);
-  const SyntheticTokenizer tokenizer = MakeSyntheticTokenizer(outline.vocab);
   const std::vector<int32_t> classes = TokenClasses(tokenizer.spellings);
   shape["engram_compressed_vocab_size"] = CountClasses(classes);
   shape["engram_num_embeddings"] = Json::array();
@@ -120,11 +124,14 @@ void WriteCheckpoint(Json shape, const TensorMaker& tensor, const Path& folder,
   const Config config = ConfigOfShape(shape);
 
   MakeFolder(folder);
-  WriteWeights(config, tensor, folder, shard_bytes);
-  WriteFile(folder / "tokenizer.json", tokenizer.json + "\n");
+  WriteWeights(config, tensor, folder, options.shard_bytes);
+  WriteFile(folder / "tokenizer.json", tokenizer.json);
   WriteFile(folder / "engram.json", DumpJson(EngramJson(config, classes)) + "\n");
+  Json whole = WholeConfig(shape);
+  // With a real vocabulary it could be taken for a real model.
+  if (!own_tokenizer) whole[kSyntheticKey] = true;
   // Last, so that an interrupted folder does not open.
-  WriteFile(folder / "config.json", DumpJson(WholeConfig(shape), 2) + "\n");
+  WriteFile(folder / "config.json", DumpJson(whole, 2) + "\n");
 }
 
 }  // namespace lockstep

@@ -23,14 +23,18 @@ Config OutlineOfShape(nlohmann::json shape);
 // The stored values of the tensor of this name, then its scales.
 using TensorMaker = std::function<std::vector<uint8_t>(const std::string&, const Matrix&)>;
 
+struct SynthOptions {
+  int64_t shard_bytes = int64_t{1} << 30;  // Of a file of weights, unless one tensor is larger.
+  Path tokenizer{};  // A tokenizer.json that gives the vocabulary, in place of a made-up one.
+};
+
 // Writes config.json, tokenizer.json, engram.json, the weights and their index into `folder`.
 // `shape` is a `text_config`; the two engram sizes that follow from the rest are filled in.
-// Weights go into files of at most `shard_bytes`, unless one tensor is larger.
 void WriteCheckpoint(nlohmann::json shape, const TensorMaker& tensor, const Path& folder,
-                     int64_t shard_bytes = int64_t{1} << 30);
+                     const SynthOptions& options = {});
 // Likewise, with random weights.
 void WriteSynthetic(nlohmann::json shape, uint64_t seed, const Path& folder,
-                    int64_t shard_bytes = int64_t{1} << 30);
+                    const SynthOptions& options = {});
 
 }  // namespace lockstep
 

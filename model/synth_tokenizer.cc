@@ -8,7 +8,7 @@
 
 namespace lockstep {
 
-SyntheticTokenizer MakeSyntheticTokenizer(int64_t vocab) {
+TokenizerFile MakeSyntheticTokenizer(int64_t vocab) {
   std::vector<std::string> spellings = {"<｜begin▁of▁sentence｜>", "<｜end▁of▁sentence｜>",
                                         "<｜▁pad▁｜>"};
   Json added;
@@ -48,7 +48,7 @@ SyntheticTokenizer MakeSyntheticTokenizer(int64_t vocab) {
                      {"pre_tokenizer", byte_level},
                      {"decoder", byte_level},
                      {"model", {{"type", "BPE"}, {"vocab", ids}, {"merges", merges}}}};
-  return {spellings, DumpJson(json)};
+  return {spellings, DumpJson(json) + "\n"};
 }
 
 }  // namespace lockstep

@@ -3,18 +3,13 @@
 #define LOCKSTEP_MODEL_SYNTH_TOKENIZER_H_
 
 #include <cstdint>
-#include <string>
-#include <vector>
+
+#include "model/token_classes.h"
 
 namespace lockstep {
 
-struct SyntheticTokenizer {
-  std::vector<std::string> spellings;  // By token id.
-  std::string json;                    // The text of tokenizer.json.
-};
-
 // Three special tokens, the 256 bytes, then runs of letters with and without a leading space.
-SyntheticTokenizer MakeSyntheticTokenizer(int64_t vocab);
+TokenizerFile MakeSyntheticTokenizer(int64_t vocab);
 
 }  // namespace lockstep
 

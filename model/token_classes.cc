@@ -87,9 +87,14 @@ bool IsWhiteSpace(int32_t point) {
 
 std::string ByteSpelling(uint8_t byte) { return EncodeUtf8({kPointOfByte[byte]}); }
 
-std::vector<std::string> ReadSpellings(const Path& tokenizer) {
-  const Json json = ReadJson(tokenizer, kMaxTokenizerBytes);
-  const Field root(json, tokenizer.string());
+std::string ReadTokenizerText(const Path& path) {
+  return DecodeText(ReadFile(path, kMaxTokenizerBytes));
+}
+
+TokenizerFile ReadTokenizer(const Path& path) {
+  std::string text = ReadTokenizerText(path);
+  const Json json = ParseJson(text, path.string());
+  const Field root(json, path.string());
   const Field decoder = root["decoder"]["type"];
   if (decoder.Text() != "ByteLevel") decoder.Reject("only \"ByteLevel\" is supported");
   std::vector<std::string> spellings;
@@ -105,7 +110,8 @@ std::vector<std::string> ReadSpellings(const Path& tokenizer) {
       add(token["id"], token["content"].Text());
     }
   }
-  return spellings;
+  if (spellings.empty()) vocabulary.Reject("must hold tokens");
+  return {std::move(spellings), std::move(text)};
 }
 
 std::string ClassKey(const std::string& spelling) {

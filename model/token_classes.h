@@ -14,8 +14,15 @@ namespace lockstep {
 // How a byte-level vocabulary spells this byte.
 std::string ByteSpelling(uint8_t byte);
 
-// The spelling of each token id of a byte-level tokenizer.json, added tokens included.
-std::vector<std::string> ReadSpellings(const Path& tokenizer);
+struct TokenizerFile {
+  std::vector<std::string> spellings;  // By token id, added tokens included.
+  std::string json;
+};
+
+// The text of a tokenizer.json, in UTF-8.
+std::string ReadTokenizerText(const Path& path);
+// It must be byte-level.
+TokenizerFile ReadTokenizer(const Path& path);
 
 // Tokens with equal keys form a class.
 std::string ClassKey(const std::string& spelling);

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "model/units.h"
+#include "reports/agent_report.h"
 #include "reports/report_json.h"
 
 namespace lockstep {
@@ -146,6 +147,7 @@ Document DocumentOf(const BenchReport& report) {
       {RatesTable(report.rows), StateTable(report.rows)},
       RowPlots(report.rows),
       report.notes};
+  ShowTurns(report.rows, "", document);
   ExplainChecks(report.rows, document);
   for (const BenchRow& row : report.rows) ExplainRow(row, "", document);
   return document;

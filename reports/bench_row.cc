@@ -8,6 +8,7 @@
 
 #include "model/error.h"
 #include "model/units.h"
+#include "reports/agent_report.h"
 #include "reports/report_json.h"
 
 namespace lockstep {
@@ -25,8 +26,15 @@ std::string_view Name(Outcome outcome) {
                     "unable"}[static_cast<size_t>(outcome)];
 }
 
+int64_t Sample::RatedTokens() const {
+  int64_t unseen = 0;
+  for (const TurnSample& turn : turns) unseen += turn.unseen;
+  return turns.empty() ? end - start : unseen;
+}
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TurnSample, kind, tokens, unseen, reused, seconds, store_bytes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Sample, outcome, detail, location, log_end, against, exact,
-                                   start, end, computed, reused, through_prompt, seconds,
+                                   start, end, turns, computed, reused, through_prompt, seconds,
                                    first_token_seconds, device_seconds, peak_bytes,
                                    device_peak_bytes, snapshot_bytes, logical_bytes,
                                    committed_bytes, work, digest)
@@ -48,7 +56,7 @@ std::vector<double> BenchRow::Rates() const {
   LOCKSTEP_ASSERT(right());
   std::vector<double> rates;
   rates.reserve(samples.size());
-  for (const Sample& s : samples) rates.push_back(static_cast<double>(s.end - s.start) / s.seconds);
+  for (const Sample& s : samples) rates.push_back(static_cast<double>(s.RatedTokens()) / s.seconds);
   return rates;
 }
 
@@ -104,6 +112,7 @@ Json RowJson(const BenchRow& row, std::string_view suite) {
   if (!first.committed_bytes.empty()) json["committed_bytes"] = first.committed_bytes;
   if (!first.work.empty()) json["work"] = first.work;
   if (!first.digest.empty()) json["digest"] = first.digest;
+  if (label.kind == RowKind::kAgent) json.update(AgentJson(row));
   return json;
 }
 

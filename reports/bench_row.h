@@ -13,9 +13,9 @@
 
 namespace lockstep {
 
-enum class RowKind { kPrefill, kReplay, kDecode, kSave, kRestore };
-inline constexpr std::array<std::string_view, 5> kRowWords = {"prefill", "replay", "decode", "save",
-                                                              "restore"};
+enum class RowKind { kPrefill, kReplay, kDecode, kAgent, kSave, kRestore };
+inline constexpr std::array<std::string_view, 6> kRowWords = {"prefill", "replay", "decode",
+                                                              "agent",   "save",   "restore"};
 constexpr std::string_view Name(RowKind kind) { return kRowWords[static_cast<size_t>(kind)]; }
 
 struct RowLabel {
@@ -35,6 +35,16 @@ std::string_view Name(Outcome outcome);
 
 using Counts = std::map<std::string, int64_t>;
 
+// One prompt of an agent's conversation.
+struct TurnSample {
+  std::string kind;
+  int64_t tokens = 0;
+  int64_t unseen = 0;  // Past all that it shares with any earlier prompt.
+  int64_t reused = 0;
+  double seconds = 0;        // Until the logits of the first token.
+  int64_t store_bytes = -1;  // Afterwards, if the store is where the harness sees it.
+};
+
 // One timed run, and the check of that run. Unless it is right, its times mean nothing.
 struct Sample {
   Outcome outcome = Outcome::kRight;
@@ -44,10 +54,11 @@ struct Sample {
   std::string against;  // What it was held to.
   bool exact = false;   // That is lockstep's bits.
 
-  // Its rate is of the tokens between these positions, which the engine had never seen. For a
-  // snapshot it is of those that the snapshot holds.
+  // The tokens between these positions are those that the engine had never seen, or that a snapshot
+  // holds. For an agent they span its longest prompt.
   int64_t start = 0;
   int64_t end = 0;
+  std::vector<TurnSample> turns;
   int64_t computed = 0;
   int64_t reused = 0;
   bool through_prompt = false;
@@ -62,6 +73,9 @@ struct Sample {
   Counts committed_bytes;  // This and the next only from an engine with counters.
   Counts work;
   std::string digest;  // Of the logits and the state, if it is exact and its text is the usual one.
+
+  // Those that its rate is of.
+  int64_t RatedTokens() const;
 };
 
 // For keeping it whole, while a run is interrupted.

@@ -6,6 +6,7 @@
 
 #include "model/json.h"
 #include "model/units.h"
+#include "reports/agent_report.h"
 
 namespace lockstep {
 namespace {
@@ -69,6 +70,26 @@ Table SettingsTable(const SweepReport& report) {
     table.rows.push_back(std::move(cells));
   }
   return table;
+}
+
+void AddAgents(const SweepReport& report, Document& document) {
+  Table table{"The agent's conversation",
+              {"setting", "context", "hit rate", "first token ms", "slowest ms", "store MiB"}};
+  for (const Setting& setting : report.settings) {
+    for (const BenchRow& row : setting.rows) {
+      if (!setting.right() || row.label.kind != RowKind::kAgent) continue;
+      const AgentSummary agent = SummaryOfAgent(row);
+      table.rows.push_back({AssignmentsText(setting.assignments), row.label.Where(),
+                            ShareText(agent.hit_rate),
+                            Figure(1e3 * row.Median(&Sample::first_token_seconds)),
+                            Figure(1e3 * agent.slowest_seconds), StoreText(agent.store_bytes)});
+    }
+  }
+  if (!table.rows.empty()) document.tables.push_back(table);
+  if (const std::optional<size_t> best = report.Best()) {
+    const Setting& winner = report.settings[*best];
+    ShowTurns(winner.rows, ", with " + AssignmentsText(winner.assignments), document);
+  }
 }
 
 void AddFront(const SweepReport& report, Document& document) {
@@ -176,7 +197,7 @@ std::vector<double> Setting::Rates() const {
       const Sample& sample = row.samples[round];
       seconds += sample.seconds;
       if (row.label.kind < RowKind::kSave)
-        rates[round] += static_cast<double>(sample.end - sample.start);
+        rates[round] += static_cast<double>(sample.RatedTokens());
     }
     rates[round] /= seconds;
   }
@@ -252,6 +273,9 @@ Json JsonOf(const SweepReport& report) {
       for (const BenchRow& row : setting.rows) {
         c["rows"].push_back(RowJson(row, "sweep"));
         c["row_tok_s"][row.label.Name()] = row.Rate().median;
+        if (row.label.kind != RowKind::kAgent) continue;
+        for (const char* key : {"hit_rate", "first_token_seconds", "store_bytes"})
+          c[std::string("row_") + key][row.label.Name()] = c["rows"].back()[key];
       }
     } else {
       c["rows"].push_back(RowJson(*setting.Troubled(), "sweep"));
@@ -279,6 +303,7 @@ Document DocumentOf(const SweepReport& report) {
       {SettingsTable(report)},
       {},
       report.notes};
+  AddAgents(report, document);
   AddFront(report, document);
   AddAxisPlots(report, document);
   std::vector<BenchRow> right_rows;

@@ -31,13 +31,23 @@ class Client:
     def open(self, model: Path) -> dict[str, Any]:
         return self.ask("open", protocol=1, model=str(model.resolve()))
 
-    def ask(self, op: str, **fields: object) -> dict[str, Any]:
-        assert self.process.stdin and self.process.stdout
+    def send(self, op: str, **fields: object) -> int:
+        """Returns the request's id."""
+        assert self.process.stdin
         self.requests += 1
         self.process.stdin.write(json.dumps({"id": self.requests, "op": op, **fields}) + "\n")
         self.process.stdin.flush()
-        reply: dict[str, Any] = json.loads(next(filter(str.strip, self.process.stdout)))
-        assert reply["id"] == self.requests
+        return self.requests
+
+    def receive(self) -> dict[str, Any]:
+        assert self.process.stdout
+        message: dict[str, Any] = json.loads(next(filter(str.strip, self.process.stdout)))
+        return message
+
+    def ask(self, op: str, **fields: object) -> dict[str, Any]:
+        number = self.send(op, **fields)
+        reply = self.receive()
+        assert reply["id"] == number
         if "error" in reply:
             raise RefusedError(reply["error"])
         return reply

@@ -10,7 +10,7 @@ namespace lockstep {
 namespace {
 
 void WriteHollowCheckpoint(Json shape, const Path& folder) {
-  const SyntheticTokenizer tokenizer = MakeSyntheticTokenizer(shape["vocab_size"]);
+  const TokenizerFile tokenizer = MakeSyntheticTokenizer(shape["vocab_size"]);
   shape["engram_compressed_vocab_size"] = CountClasses(TokenClasses(tokenizer.spellings));
   WriteFile(folder / "tokenizer.json", tokenizer.json);
   WriteFile(folder / "config.json", DumpJson({{"text_config", shape}}));

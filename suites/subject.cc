@@ -26,6 +26,10 @@ class OnEngine final : public Subject {
   std::optional<PromptResult> Prompt(std::span<const int32_t> tokens, const Logger& log) override {
     return sequence_.Prompt(tokens, log);
   }
+  std::optional<Generation> Generate(std::span<const int32_t> prompt,
+                                     const GenerateOptions& options, const Logger& log) override {
+    return sequence_.Generate(prompt, options, log);
+  }
   std::optional<State> ReadState() override { return sequence_.ReadState(); }
   bool WriteState(const State& state) override {
     sequence_.WriteState(state);
@@ -140,8 +144,10 @@ void DemandBackend(const Knobs& knobs) {
       {attempt, [](size_t /*job*/, const JobOutcome& /*outcome*/) { return false; }, nullptr, 1});
 }
 
-Model OpenModel(const std::string& name, Revision revision, const Knobs& knobs) {
-  return {name, std::make_shared<const Checkpoint>(ModelFolder(name, knobs.cache_dir)), revision};
+Model OpenModel(const std::string& name, Revision revision, const Knobs& knobs,
+                const Path& tokenizer) {
+  return {name, std::make_shared<const Checkpoint>(ModelFolder(name, knobs.cache_dir, tokenizer)),
+          revision};
 }
 
 std::unique_ptr<Subject> EngineSubject(const Model& model, const Knobs& knobs, const Seams& seams) {

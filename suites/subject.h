@@ -38,6 +38,11 @@ class Subject {
                                              const Logger& /*log*/) {
     return std::nullopt;
   }
+  virtual std::optional<Generation> Generate(std::span<const int32_t> /*prompt*/,
+                                             const GenerateOptions& /*options*/,
+                                             const Logger& /*log*/) {
+    return std::nullopt;
+  }
   virtual std::optional<State> ReadState() { return std::nullopt; }
   virtual bool WriteState(const State& /*state*/) { return false; }
   virtual std::map<std::string, int64_t> CommittedBytes() { return {}; }
@@ -62,6 +67,10 @@ class SubjectWrapper : public Subject {
   void Restore(const Path& path) override { inner_->Restore(path); }
   std::optional<PromptResult> Prompt(std::span<const int32_t> tokens, const Logger& log) override {
     return inner_->Prompt(tokens, log);
+  }
+  std::optional<Generation> Generate(std::span<const int32_t> prompt,
+                                     const GenerateOptions& options, const Logger& log) override {
+    return inner_->Generate(prompt, options, log);
   }
   std::optional<State> ReadState() override { return inner_->ReadState(); }
   bool WriteState(const State& state) override { return inner_->WriteState(state); }
@@ -99,8 +108,9 @@ Knobs OnThisCpu(Knobs knobs);
 // survive a fork.
 void DemandBackend(const Knobs& knobs);
 
-// `name` is a preset or a folder.
-Model OpenModel(const std::string& name, Revision revision, const Knobs& knobs);
+// `name` is a preset or a folder. `tokenizer` gives a preset another vocabulary.
+Model OpenModel(const std::string& name, Revision revision, const Knobs& knobs,
+                const Path& tokenizer = {});
 
 std::unique_ptr<Subject> EngineSubject(const Model& model, const Knobs& knobs,
                                        const Seams& seams = {});

@@ -44,7 +44,13 @@ class CountingBackend final : public BackendWrapper {
 
   std::unique_ptr<Graph> Capture(const std::function<void()>& pass) override {
     const WorkCounts before = std::exchange(*work_, {});
-    std::unique_ptr<Graph> graph = inner().Capture(pass);
+    std::unique_ptr<Graph> graph;
+    try {
+      graph = inner().Capture(pass);
+    } catch (...) {
+      *work_ = before;
+      throw;
+    }
     const WorkCounts each = std::exchange(*work_, before);
     return graph ? std::make_unique<CountingGraph>(std::move(graph), each, *work_) : nullptr;
   }

@@ -5,7 +5,9 @@
 
 #include "golden/npy.h"
 #include "model/json.h"
+#include "model/presets.h"
 #include "model/stopwatch.h"
+#include "suites/generations.h"
 
 namespace lockstep {
 namespace {
@@ -71,37 +73,102 @@ Path PathIn(const Field& field) {
   return field.Text();
 }
 
+// Adds to `reply` what `answer` returns, or else the error that it throws.
+void AddAnswer(Json& reply, const std::function<Json()>& answer) {
+  try {
+    reply.update(answer());
+  } catch (const std::bad_alloc&) {
+    reply["error"] = "out of memory";
+  } catch (const std::runtime_error& error) {
+    reply["error"] = error.what();
+  }
+}
+
+GenerateOptions GenerateOptionsIn(const Field& request) {
+  GenerateOptions options;
+  Sampling& sampling = options.sampling;
+  options.max_tokens = request["max_tokens"].Integer(0, INT32_MAX);
+  if (request.Has("temperature")) sampling.temperature = request["temperature"].Number(0, 100);
+  if (request.Has("top_p")) sampling.top_p = request["top_p"].Number(0, 1);
+  if (request.Has("top_k")) sampling.top_k = request["top_k"].Integer(0, INT32_MAX);
+  if (request.Has("seed")) sampling.seed = request["seed"].Unsigned();
+  if (request.Has("stop_tokens")) {
+    const std::vector<int64_t> stops = request["stop_tokens"].Integers(0, INT32_MAX);
+    options.stop_tokens.emplace(stops.begin(), stops.end());
+  }
+  return options;
+}
+
+Json EventOf(const Json& id, const Generation& so_far) {
+  if (!so_far.tokens.empty())
+    return {{"id", id}, {"event", "token"}, {"token", so_far.tokens.back()}};
+  return {
+      {"id", id}, {"event", "prompt"}, {"reused", so_far.reused}, {"computed", so_far.computed}};
+}
+
 class Worker {
  public:
-  explicit Worker(const std::function<Served(const std::string&)>& open) : open_(open) {}
+  Worker(std::FILE* out, const std::function<Served(const std::string&)>& open)
+      : out_(out), open_(open) {}
 
-  Json Reply(const std::string& line, std::string_view trouble) {
+  void Take(const std::string& line, std::string_view trouble) {
     const Stopwatch stopwatch;
     Json reply = {{"id", nullptr}};
-    try {
+    bool answered_later = false;
+    AddAnswer(reply, [&] {
       if (!trouble.empty()) Refuse("{}", trouble);
       sieve_ = {};
       const Json json = ParseJson(line, "request", std::ref(sieve_));
       const Field request(json, "request");
       if (request.Has("id")) reply["id"] = request["id"].json();
-      reply.update(Answer(request));
-    } catch (const std::bad_alloc&) {
-      reply["error"] = "out of memory";
-    } catch (const std::runtime_error& error) {
-      reply["error"] = error.what();
-    }
+      if (request["op"].Text() != "generate") return Answer(request);
+      Generate(reply["id"], request);
+      answered_later = true;
+      return Json::object();
+    });
     for (const double until = stopwatch.seconds() / (1 - served_.slowdown);
          stopwatch.seconds() < until;) {
     }
-    return reply;
+    if (!answered_later) Send(reply);
   }
 
  private:
+  // Any thread may call it: a stream keeps each write whole. False if nobody reads any more.
+  bool Send(const Json& message) const {
+    const std::string line = DumpJson(message) + "\n";
+    return std::fwrite(line.data(), line.size(), 1, out_) == 1 && std::fflush(out_) == 0;
+  }
+
+  Subject& OpenSubject() const {
+    if (!served_.subject) Refuse("no model is open: 'open' comes first");
+    return *served_.subject;
+  }
+
+  void Generate(const Json& id, const Field& request) {
+    Subject& subject = OpenSubject();
+    if (!served_.prompts) Refuse("{} has no prefix cache, and takes no 'generate'", served_.name);
+    const bool stream = request.Has("stream") && request["stream"].Boolean();
+    generations_.Start(
+        id, [this, id, stream, &subject, prompt = sieve_.Tokens(request["tokens"]),
+             options = GenerateOptionsIn(request)](const Generations::Pause& pause) mutable {
+          options.progress = [&](const Generation& so_far) {
+            return (!stream || Send(EventOf(id, so_far))) && pause();
+          };
+          Json reply = {{"id", id}};
+          AddAnswer(reply, [&] {
+            return GenerationJson(
+                subject.Sibling()->Generate(prompt, options, LogToStandardError).value());
+          });
+          return [this, reply] { Send(reply); };
+        });
+  }
+
   Json Answer(const Field& request) {
     const std::string& op = request["op"].Text();
     if (op == "open") return Open(request);
-    if (!served_.subject) Refuse("no model is open: 'open' comes first");
-    Subject& subject = *served_.subject;
+    Subject& subject = OpenSubject();
+    if (op == "cancel") return {{"cancelled", generations_.Cancel(request["target"].json())}};
+    generations_.WaitForAll();
     if (op == "save") return {{"bytes", subject.Save(PathIn(request["path"]))}};
     if (op == "prompt") return Prompt(request);
     if (const std::optional<DeviceUse> use = op == "memory" ? subject.UseOfDevice() : std::nullopt)
@@ -129,7 +196,7 @@ class Worker {
     Json can = Json::array({"blocks", "all_logits"});
     if (served_.invariant) can.push_back("invariant");
     if (served_.snapshots) can.push_back("snapshots");
-    if (served_.prompts) can.push_back("prompt");
+    if (served_.prompts) can.insert(can.end(), {"prompt", "generate"});
     if (served_.work) can.push_back("counters");
     if (served_.subject->UseOfDevice()) can.push_back("memory");
     return {{"protocol", 1},
@@ -137,6 +204,7 @@ class Worker {
             {"vocab", served_.model.config().vocab},
             {"max_context", served_.model.config().max_context},
             {"can", can},
+            {"synthetic", IsPreset(served_.model.name) || served_.model.config().synthetic},
             {"build",
              {{"commit", Commit()},
               {"isa", served_.isa},
@@ -150,8 +218,7 @@ class Worker {
     const Config& config = served_.model.config();
     CheckBlock(config, 0, tokens);
     OverwrittenFile out(PathIn(request["out"]));
-    const auto log = [](const std::string& line) { std::fputs((line + "\n").c_str(), stderr); };
-    const PromptResult result = served_.subject->Prompt(tokens, log).value();
+    const PromptResult result = served_.subject->Prompt(tokens, LogToStandardError).value();
     WriteNpy(result.logits, config.vocab, out);
     return {{"position", served_.subject->position()},
             {"reused", result.reused},
@@ -174,20 +241,32 @@ class Worker {
              config.vocab, out);
   }
 
+  std::FILE* out_;
   const std::function<Served(const std::string&)>& open_;
   Served served_;
   TokenSieve sieve_;
+  Generations generations_;  // Last, as its threads use the rest.
 };
 
 }  // namespace
 
+void LogToStandardError(const std::string& line) { std::fputs((line + "\n").c_str(), stderr); }
+
+Json GenerationJson(const Generation& reply) {
+  Json json = {{"tokens", reply.tokens},
+               {"finish", Name(reply.finish)},
+               {"reused", reply.reused},
+               {"computed", reply.computed}};
+  if (reply.stop_token) json["stop_token"] = *reply.stop_token;
+  return json;
+}
+
 void Serve(std::FILE* in, std::FILE* out, const std::function<Served(const std::string&)>& open) {
-  Worker worker(open);
+  Worker worker(out, open);
   std::string_view trouble;
   for (std::string line; ReadRequestLine(in, line, trouble);) {
     if (trouble.empty() && line.find_first_not_of(" \t\r") == std::string::npos) continue;
-    fmt::print(out, "{}\n", DumpJson(worker.Reply(line, trouble)));
-    std::fflush(out);
+    worker.Take(line, trouble);
   }
 }
 

@@ -4,6 +4,7 @@
 
 #include <cstdio>
 #include <functional>
+#include <nlohmann/json_fwd.hpp>
 #include <string>
 
 #include "suites/subject.h"
@@ -18,7 +19,7 @@ struct Served {
   Model model;
   std::unique_ptr<Subject> subject;
   bool snapshots = true;
-  bool prompts = true;
+  bool prompts = true;  // And it generates.
   bool invariant = true;
   std::shared_ptr<const WorkCounts> work{};  // Null if it is not counted.
   std::string isa{};
@@ -27,6 +28,10 @@ struct Served {
   double slowdown = 0;
   bool exact = true;
 };
+
+void LogToStandardError(const std::string& line);
+// The fields of the reply to `generate`.
+nlohmann::json GenerationJson(const Generation& reply);
 
 // Answers each line of `in` until it ends. `open` is given the model that is asked for.
 void Serve(std::FILE* in, std::FILE* out, const std::function<Served(const std::string&)>& open);

@@ -3,4 +3,5 @@
 from .engine import Engine
 from .server import serve
 
+__version__ = "0.1.0"
 __all__ = ["Engine", "serve"]

@@ -36,16 +36,17 @@ Exercise AnswerKey::ExerciseFor(const RowLabel& label, int64_t variant) const {
   const Config& config = model_.config();
   const int64_t room = std::min(std::max(sizes_.tokens, sizes_.steps), label.context / 2);
   Exercise exercise{label, variant, label.context - room, {}, {}, {}};
-  const int64_t count = label.kind == RowKind::kDecode    ? sizes_.steps
-                        : label.kind == RowKind::kReplay  ? sizes_.tokens
-                        : label.kind == RowKind::kPrefill ? room
-                                                          : 1;
+  const int64_t count = label.kind == RowKind::kDecode   ? sizes_.steps
+                        : label.kind == RowKind::kReplay ? sizes_.tokens
+                        : label.kind == RowKind::kPrefill || label.kind == RowKind::kAgent ? room
+                                                                                           : 1;
   // No two contexts share a start, which an engine could remember.
   const auto draw = [&](std::string_view part, int64_t of_variant, int64_t tokens) {
     return Random(seed_, fmt::format("bench {} {} {}", label.context, part, of_variant))
         .Tokens(tokens, config.vocab);
   };
   exercise.before = draw("before", exercise.from_nothing() ? variant : 0, exercise.start);
+  exercise.seen = exercise.from_nothing() ? 0 : exercise.start;
   exercise.tokens = draw("tokens", variant, std::min(count, room));
   exercise.after =
       draw("after", variant, std::min(kStepsAfter, config.max_context - exercise.end()));
@@ -79,12 +80,19 @@ std::vector<float> AnswerKey::FeedLong(Subject& engine, std::span<const int32_t>
 }
 
 const State& AnswerKey::BaseOf(Solver& solver, const Exercise& exercise) {
-  const std::pair key(exercise.label.context, exercise.label.planted);
+  const int64_t variant = exercise.turn > 0 ? exercise.variant : 0;
+  const std::tuple key(exercise.label.context, exercise.label.planted, exercise.turn, variant);
   if (solver.bases.contains(key)) return solver.bases[key];
+  // A variant serves one run.
+  std::erase_if(solver.bases, [&](const auto& base) {
+    return std::get<3>(base.first) != 0 && std::get<3>(base.first) != variant;
+  });
   if (exercise.label.planted)
     return solver.bases[key] = PlantedState(model_.config(), exercise.start, seed_);
   solver.engine->Reset();
-  FeedLong(*solver.engine, exercise.before, Logits::kNone);
+  if (exercise.parent) solver.engine->WriteState(BaseOf(solver, *exercise.parent));
+  FeedLong(*solver.engine, std::span(exercise.before).subspan(solver.engine->position()),
+           Logits::kNone);
   return solver.bases[key] = solver.engine->ReadState().value();
 }
 
@@ -112,7 +120,7 @@ const Solution& AnswerKey::Solve(const Exercise& exercise, bool other_revision) 
   Solver& solver = SolverFor(other_revision);
   const std::tuple key(exercise.label.context, exercise.label.planted, exercise.end(),
                        exercise.logits(), exercise.variant,
-                       exercise.from_nothing() && exercise.variant > 0);
+                       exercise.from_nothing() && exercise.variant > 0, exercise.turn);
   if (solver.solutions.contains(key)) return solver.solutions[key];
   const Config& config = model_.config();
   Subject& engine = *solver.engine;

@@ -22,6 +22,11 @@ struct Exercise {
   std::vector<int32_t> before;  // The text up to `start`.
   std::vector<int32_t> tokens;  // From there on: those that are timed, or a snapshot's first step.
   std::vector<int32_t> after;   // Single steps that show the state of an engine that hides it.
+  int64_t seen = 0;             // How much of the text the engine has been shown before.
+
+  // Of an agent's prompts: its number from 1, and the one whose `before` its own goes on from.
+  int64_t turn = 0;
+  std::shared_ptr<const Exercise> parent{};
 
   int64_t end() const { return start + std::ssize(tokens); }
   // A cold prefill: all of the text is timed.
@@ -48,6 +53,7 @@ class AnswerKey {
   AnswerKey(Model model, const BenchOptions& options, std::function<void()> busy);
 
   Exercise ExerciseFor(const RowLabel& label, int64_t variant) const;
+  uint64_t seed() const { return seed_; }
   const State& Base(const Exercise& exercise);
   // The other revision differs by one rounding in each layer, so it shows how far rounding goes.
   const Solution& Solve(const Exercise& exercise, bool other_revision = false);
@@ -57,8 +63,9 @@ class AnswerKey {
  private:
   struct Solver {
     std::unique_ptr<Subject> engine;
-    std::map<std::pair<int64_t, bool>, State> bases;
-    std::map<std::tuple<int64_t, bool, int64_t, Logits, int64_t, bool>, Solution> solutions;
+    std::map<std::tuple<int64_t, bool, int64_t, int64_t>, State> bases;
+    std::map<std::tuple<int64_t, bool, int64_t, Logits, int64_t, bool, int64_t>, Solution>
+        solutions;
   };
 
   Solver& SolverFor(bool other_revision);

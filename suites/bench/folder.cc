@@ -4,7 +4,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <utility>
+
+#include "engine/store/entry.h"
 
 namespace lockstep {
 namespace {
@@ -32,6 +35,9 @@ Path RoomyFolder(const Config& config, const BenchOptions& options) {
   int64_t bytes = 64 << 20;
   for (const Context& context : options.contexts)
     bytes += 7 * StateBytes(config, std::min(context.tokens, config.max_context));
+  // Its anchors' rings.
+  if (std::ranges::count(options.kinds, RowKind::kAgent) > 0)
+    bytes += 100 * StateBytes(config, std::min(kPageTokens, config.max_context));
   std::error_code missing;
   const auto space = std::filesystem::space(usual, missing);
   return !missing && std::cmp_greater(space.available, bytes) ? usual : TemporaryFolder();

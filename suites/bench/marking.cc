@@ -116,7 +116,7 @@ void MarkBesideNoise(const Config& config, AnswerKey& key, const Exercise& exerc
 void MarkCounts(const Exercise& exercise, Sample& sample) {
   // A new text may begin as an old one does, by chance.
   constexpr int64_t kChance = 4;
-  const int64_t seen = exercise.from_nothing() ? 0 : exercise.start;
+  const int64_t seen = exercise.seen;
   const auto counted = sample.work.find("tokens");
   if (counted != sample.work.end() && counted->second != sample.computed) {
     MarkWrong(

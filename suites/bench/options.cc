@@ -17,11 +17,13 @@ std::vector<BenchRow> BenchOptions::Rows(const Config& config) const {
   std::vector<BenchRow> rows;
   for (const auto& [context, planted] : columns) {
     for (const RowKind kind : std::set(kinds.begin(), kinds.end())) {
+      if (kind == RowKind::kAgent && planted) continue;
       for (const int64_t block :
            kind == RowKind::kReplay ? std::set(blocks.begin(), blocks.end()) : std::set<int64_t>{0})
         rows.push_back({{kind, block, context, planted}});
     }
   }
+  if (rows.empty()) Refuse("--contexts: an agent's conversation is fed, and cannot be planted");
   return rows;
 }
 

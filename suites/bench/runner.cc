@@ -5,6 +5,7 @@
 #include "engine/runtime.h"
 #include "model/random.h"
 #include "model/units.h"
+#include "suites/bench/agent.h"
 #include "suites/bench/marking.h"
 #include "suites/meters.h"
 #include "suites/pace.h"
@@ -31,11 +32,24 @@ Launcher& WithStore(Launcher& launcher, const Path& store, const Path& primed) {
   return launcher;
 }
 
+// An engine may be removing files meanwhile.
+int64_t FolderBytes(const Path& folder) {
+  int64_t bytes = 0;
+  std::error_code gone;
+  for (std::filesystem::recursive_directory_iterator at(folder, gone); at != end(at);
+       at.increment(gone)) {
+    const auto size = static_cast<int64_t>(at->file_size(gone));
+    bytes += gone ? 0 : size;
+  }
+  return bytes;
+}
+
 }  // namespace
 
 bool GoesByPrompt(const RowLabel& label, const std::set<std::string>& can) {
   return can.contains("prompt") &&
-         (label.kind == RowKind::kReplay || (label.kind == RowKind::kPrefill && !label.planted));
+         (label.kind == RowKind::kReplay || label.kind == RowKind::kAgent ||
+          (label.kind == RowKind::kPrefill && !label.planted));
 }
 
 Runner::Runner(const Track& track, const Path& primed)
@@ -65,9 +79,7 @@ Traits Runner::Discover() {
   if (engine_.Prompt(Random(0, "trial")
                          .Tokens(std::min(kLeastWarmTokens, engine_.max_context()), config_.vocab),
                      nullptr)) {
-    traits.uses_store = std::ranges::any_of(
-        std::filesystem::recursive_directory_iterator(store_),
-        [](const auto& entry) { return entry.is_regular_file() && entry.file_size() > 0; });
+    traits.uses_store = FolderBytes(store_) > 0;
   }
   return traits;
 }
@@ -86,7 +98,7 @@ bool Runner::Prompts(const RowLabel& label) const { return GoesByPrompt(label, e
 
 int64_t Runner::BlockOf(const Exercise& exercise) const {
   if (exercise.label.kind == RowKind::kPrefill) return exercise.end();
-  if (exercise.label.kind != RowKind::kReplay) return 1;
+  if (exercise.label.kind != RowKind::kReplay && exercise.label.kind != RowKind::kAgent) return 1;
   if (exercise.label.block > 0) return exercise.label.block;
   const auto knob = track_.launcher.environment.find("DSV41_PREFIX_BLOCK_SIZE");
   const int64_t block =
@@ -101,6 +113,10 @@ std::string Runner::Inability(const Exercise& exercise, const Traits& traits) co
   if (label.planted && Prompts(label) && !traits.uses_store)
     return "an anchor can be planted only in an engine that stores its own in "
            "DSV41_PREFIX_CACHE_DIR";
+  if (label.kind == RowKind::kAgent && !Prompts(label))
+    return "an agent's conversation needs an engine that takes prompts";
+  if (label.kind == RowKind::kAgent && label.context < kLeastAgentContext)
+    return fmt::format("an agent's conversation needs a context of {}", kLeastAgentContext);
   if (label.block > std::ssize(exercise.tokens))
     return fmt::format("a block is longer than the {} new tokens (see --tokens and --contexts)",
                        WithCommas(std::ssize(exercise.tokens)));
@@ -296,6 +312,24 @@ void Runner::TimeSnapshot(const Exercise& exercise, const Traits& traits, Sample
   sample.reused = saving ? 0 : exercise.start;
 }
 
+// The harness checks each turn before the next, so the engine's pauses are not a server's.
+void Runner::TimeAgent(const Exercise& exercise, const Traits& traits, Sample& sample) {
+  const std::vector<AgentTurn> turns = AgentTurns(config_, exercise, track_.key.seed());
+  for (const AgentTurn& turn : turns) track_.key.Solve(*turn.exercise);
+  Warm(exercise);
+  engine_.Reset();
+  const int64_t stored_before = FolderBytes(store_);
+  for (const AgentTurn& turn : turns) {
+    Sample part;
+    const std::vector<float> logits = TimePrompt(*turn.exercise, part);
+    const int64_t stored = std::max<int64_t>(FolderBytes(store_) - stored_before, 0);
+    MarkCounts(*turn.exercise, part);
+    Mark(*turn.exercise, traits, logits, part);
+    AddTurn(sample, turn, part, traits.uses_store ? stored : -1);
+    if (sample.outcome != Outcome::kRight) return;
+  }
+}
+
 void Runner::Mark(const Exercise& exercise, const Traits& traits, std::span<const float> logits,
                   Sample& sample) {
   if (!traits.native) {
@@ -323,10 +357,15 @@ Sample Runner::Run(const Exercise& exercise, const Traits& traits) {
   Sample sample;
   sample.exact = traits.native;
   const bool snapshot = exercise.label.kind >= RowKind::kSave;
-  sample.start = snapshot || exercise.from_nothing() ? 0 : exercise.start;
+  const bool agent = exercise.label.kind == RowKind::kAgent;
+  sample.start = snapshot || agent || exercise.from_nothing() ? 0 : exercise.start;
   sample.end = snapshot ? exercise.start : exercise.end();
   for (const Piece& piece : StatePieces(config_, sample.end))
     sample.logical_bytes[Name(piece.kind)] += piece.bytes();
+  if (agent) {
+    TimeAgent(exercise, traits, sample);
+    return sample;
+  }
   // The harness's own long work comes first, so that the engine is not left to cool.
   track_.key.Solve(exercise);
   Warm(exercise);

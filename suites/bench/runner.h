@@ -68,6 +68,7 @@ class Runner {
   std::vector<float> TimePrompt(const Exercise& exercise, Sample& sample);
   std::vector<float> TimeFeeds(const Exercise& exercise, Sample& sample);
   void TimeSnapshot(const Exercise& exercise, const Traits& traits, Sample& sample);
+  void TimeAgent(const Exercise& exercise, const Traits& traits, Sample& sample);
   void Mark(const Exercise& exercise, const Traits& traits, std::span<const float> logits,
             Sample& sample);
 

@@ -33,10 +33,14 @@ Sample Troubled(Outcome outcome, std::string detail, std::string log_end = "") {
 
 }  // namespace
 
-Contender OwnWorker(Revision revision, const std::string& arguments) {
+std::string WorkerArguments(Revision revision, std::string_view fault) {
+  return fmt::format("worker --revision {}{}{}", Name(revision), fault.empty() ? "" : " --fault ",
+                     fault);
+}
+
+Contender OwnWorker(Revision revision, std::string_view fault) {
   // By this name the program is still there after a build has replaced its file.
-  return {
-      fmt::format("exec /proc/{}/exe worker --revision {}{}", getpid(), Name(revision), arguments)};
+  return {fmt::format("exec /proc/{}/exe {}", getpid(), WorkerArguments(revision, fault))};
 }
 
 Sampler::Sampler(const Model& model, Launcher& launcher, const BenchOptions& options)

@@ -21,8 +21,10 @@ struct Contender {
       default;  // NOLINT(modernize-use-nullptr): a false alarm.
 };
 
-// This program's worker, with these further arguments.
-Contender OwnWorker(Revision revision, const std::string& arguments = "");
+// "worker --revision 1017", and the fault to plant, if there is one.
+std::string WorkerArguments(Revision revision, std::string_view fault);
+// This program's worker.
+Contender OwnWorker(Revision revision, std::string_view fault = "");
 
 // Only one engine runs at a time, and each sample gets a new process: its peak is then its own, and
 // the luck of a process's addresses is part of the noise. One that is slow to start is kept for as

@@ -66,9 +66,7 @@ StoredReport::StoredReport(const Path& path) : path_(path) {
     report["revision"].Reject("must be 1017 or original");
   fingerprint_ = report["fingerprint"].Text();
   sizes_ = {report["tokens"].Integer(1, kMaxContext), report["steps"].Integer(1, kMaxContext)};
-  if (!report["seed"].json().is_number_unsigned())
-    report["seed"].Reject("must be a whole number of 0 or more");
-  seed_ = report["seed"].json();
+  seed_ = report["seed"].Unsigned();
   for (const auto& [name, value] : report["knobs"].Members())
     knobs_[name] = report["knobs"][name].Text();
   for (const Field& row : report["cases"].Items()) {

@@ -61,9 +61,7 @@ CaseResult BenchWithFault(const Model& model, const std::string& fault, const Ch
   options.knobs = check.knobs;
   options.seed = check.seed;
   Launcher launcher("", std::nullopt, "");
-  const BenchReport report =
-      RunBench(model, launcher, OwnWorker(model.revision, fault.empty() ? "" : " --fault " + fault),
-               options);
+  const BenchReport report = RunBench(model, launcher, OwnWorker(model.revision, fault), options);
   const auto failed = std::ranges::find(report.rows, Status::kFail, &BenchRow::status);
   CaseResult result;
   result.label = {kBenchSuite, "all rows", "whole", options.contexts.front().tokens};

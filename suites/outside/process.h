@@ -27,25 +27,36 @@ class EngineBroke : public std::runtime_error {
   int signal;
 };
 
+// The other side of the protocol.
+class Peer {
+ public:
+  virtual ~Peer() = default;
+
+  // Sends a line, and gives each line of output to `is_reply` until it takes one. The others go to
+  // the log. Calls `waiting` now and then. Throws an EngineBroke.
+  virtual void Exchange(std::string_view request, double seconds,
+                        const std::function<bool(const std::string&)>& is_reply,
+                        const std::function<void()>& waiting) = 0;
+
+  // The command's processes, and all that it has started.
+  virtual std::set<pid_t> Descendants() const = 0;
+};
+
 // At the end of its life nothing that the command started is left, not even in another session.
 // So only one may exist at a time.
-class Process {
+class Process final : public Peer {
  public:
   // `command` is for /bin/sh.
   Process(const std::string& command, const Environment& environment, EngineLog& log,
           const HeldSignals& signals);
   Process(const Process&) = delete;
   Process& operator=(const Process&) = delete;
-  ~Process();
+  ~Process() override;
 
-  // Sends a line, and gives each line of output to `is_reply` until it takes one. The others go to
-  // the log. Calls `waiting` now and then. Throws an EngineBroke.
   void Exchange(std::string_view request, double seconds,
                 const std::function<bool(const std::string&)>& is_reply,
-                const std::function<void()>& waiting);
-
-  // The command's, and all that it has started.
-  std::set<pid_t> Descendants() const;
+                const std::function<void()>& waiting) override;
+  std::set<pid_t> Descendants() const override;
 
  private:
   // Reads what is there, into `lines` or else the log, and returns how much. Closes a stream at its

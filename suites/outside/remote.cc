@@ -32,9 +32,12 @@ int64_t NumberIn(const Json& reply, std::string_view key, int64_t least, int64_t
 
 }  // namespace
 
-RemoteSubject::RemoteSubject(Launcher& launcher, const Checkpoint& checkpoint)
+RemoteSubject::RemoteSubject(Launcher& launcher, const Checkpoint& checkpoint,
+                             std::unique_ptr<Peer> peer)
     : launcher_(launcher),
-      process_(launcher.command, launcher.environment, launcher.log, launcher.signals),
+      peer_(peer ? std::move(peer)
+                 : std::make_unique<Process>(launcher.command, launcher.environment, launcher.log,
+                                             launcher.signals)),
       vocab_(checkpoint.config().vocab),
       layers_(static_cast<double>(checkpoint.config().layer_count())) {
   Json reply;
@@ -107,7 +110,7 @@ Json RemoteSubject::Ask(const std::string& op, Json request, double seconds) {
   };
   const std::string line = DumpJson(request) + "\n";
   const Stopwatch stopwatch;
-  process_.Exchange(line, launcher_.timeout.value_or(seconds), is_reply, launcher_.waiting);
+  peer_->Exchange(line, launcher_.timeout.value_or(seconds), is_reply, launcher_.waiting);
   busy_seconds_ += stopwatch.seconds();
   const Json error = reply_.value("error", Json());
   if (!error.is_null())

@@ -44,7 +44,9 @@ class EngineMissing : public InputError {
 // An error in a reply is an EngineRefused, and worse trouble an EngineBroke.
 class RemoteSubject final : public Subject {
  public:
-  RemoteSubject(Launcher& launcher, const Checkpoint& checkpoint);
+  // Without `peer`, it starts the launcher's command.
+  RemoteSubject(Launcher& launcher, const Checkpoint& checkpoint,
+                std::unique_ptr<Peer> peer = nullptr);
 
   const std::string& name() const { return name_; }
   int64_t max_context() const { return max_context_; }
@@ -58,7 +60,7 @@ class RemoteSubject final : public Subject {
     bool exact = true;  // Unless it says that its arithmetic is not lockstep's.
   };
   const Build& build() const { return build_; }
-  std::set<pid_t> Processes() const { return process_.Descendants(); }
+  std::set<pid_t> Processes() const { return peer_->Descendants(); }
   // From each request to its reply, in all. Writing requests and reading logits are left out.
   double busy_seconds() const { return busy_seconds_; }
 
@@ -85,7 +87,7 @@ class RemoteSubject final : public Subject {
                              int64_t end, int64_t rows);
 
   Launcher& launcher_;
-  Process process_;
+  std::unique_ptr<Peer> peer_;
   int64_t vocab_;
   double layers_;
   bool has_fed_ = false;

@@ -1,0 +1,26 @@
+// The way from a command to the Python front, python/lockstep/chat, which deals in text.
+#ifndef LOCKSTEP_CLI_FRONT_H_
+#define LOCKSTEP_CLI_FRONT_H_
+
+#include <string>
+
+#include "cli/command.h"
+#include "model/json.h"
+
+namespace lockstep::cli {
+
+// What `serve` and `generate` share.
+struct FrontFlags {
+  ModelFlags model;
+  std::string engine, python;
+  bool thinking = false;
+
+  void Add(CLI::App& app);
+  // Replaces this process by the front. `settings` are the fields of the command's class in
+  // settings.py.
+  [[noreturn]] void Become(const char* command, const Json& settings) const;
+};
+
+}  // namespace lockstep::cli
+
+#endif  // LOCKSTEP_CLI_FRONT_H_

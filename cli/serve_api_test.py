@@ -1,0 +1,223 @@
+"""What `serve` makes of requests and of an engine's tokens. The engine is scripted."""
+
+import contextlib
+import http.client
+import json
+import shlex
+import socket
+import sys
+from pathlib import Path
+
+import anthropic
+import deepseek_recipe as recipe
+import openai
+import pytest
+from chat_server import wait_until
+
+DSML = recipe.SpecialToken.Dsml.default_str()
+TOOL_CALL = f"""Which one?</think>I will look.
+
+<{DSML} calls>
+<{DSML} invoke name="read">
+<{DSML} parameter name="path" string="true">Grüße.txt</{DSML} parameter>
+<{DSML} parameter name="lines" string="false">3</{DSML} parameter>
+</{DSML} invoke>
+</{DSML} calls>"""
+SCHEMA = {"type": "object"}
+HELLO = {"model": "m", "max_tokens": 200, "messages": [{"role": "user", "content": "Hello"}]}
+MESSAGES, COMPLETIONS = "/v1/messages", "/v1/chat/completions"
+
+
+class Scripted:
+    def __init__(self, lockstep, tokenizer, stack):
+        self.folder, self.stack = lockstep.folder, stack
+        self.lockstep, self.tokenizer = lockstep, tokenizer
+
+    def start(self, *options, **variables):
+        script = Path(__file__).with_name("scripted_engine.py")
+        engine = "exec " + shlex.join([sys.executable, "-B", str(script), str(self.folder)])
+        options = ("--tokenizer", self.tokenizer, "--engine", engine, *options)
+        self.server = self.stack.enter_context(self.lockstep.serve(*options, **variables))
+        self.anthropic = anthropic.Anthropic(base_url=self.server.url, api_key="k", max_retries=0)
+        self.openai = openai.OpenAI(base_url=self.server.url + "/v1", api_key="k", max_retries=0)
+        self.encode = recipe.Tokenizer.from_file(str(self.tokenizer)).encode
+        self.say("Hi.")
+
+    def say(self, text, **more):
+        (self.folder / "script.json").write_text(json.dumps({"tokens": self.encode(text), **more}))
+
+    def asked(self, op):
+        lines = (self.folder / "requests.jsonl").read_text().splitlines()
+        return [request for request in map(json.loads, lines) if request["op"] == op]
+
+    def send(self, path, body, method="POST", **headers):
+        connection = http.client.HTTPConnection(self.server.url.removeprefix("http://"))
+        self.stack.callback(connection.close)
+        connection.request(method, path, json.dumps(body) if type(body) is dict else body, headers)
+        return connection
+
+    def refusal(self, *request, **headers):
+        response = self.send(*request, **headers).getresponse()
+        body = json.load(response)
+        assert (body.get("type") == "error") == request[0].startswith(MESSAGES)
+        return response.status, body["error"]
+
+
+@pytest.fixture
+def scripted(lockstep, tokenizer):
+    with contextlib.ExitStack() as stack:
+        yield Scripted(lockstep, tokenizer, stack)
+
+
+def test_a_tool_call_comes_out_as_one_in_both_apis_streamed_or_not(scripted):
+    scripted.start("--thinking")
+    scripted.say(TOOL_CALL)
+    arguments = {"path": "Grüße.txt", "lines": 3}
+    request = HELLO | {"tools": [{"name": "read", "input_schema": SCHEMA}]}
+    with scripted.anthropic.messages.stream(**request) as stream:
+        streamed = stream.get_final_message()
+    for message in (streamed, scripted.anthropic.messages.create(**request)):
+        thinking, text, call = message.content
+        assert (thinking.thinking, text.text) == ("Which one?", "I will look.")
+        assert (call.type, call.name, call.input) == ("tool_use", "read", arguments)
+        assert (message.stop_reason, message.usage.cache_read_input_tokens) == ("tool_use", 2)
+    result = {"type": "tool_result", "tool_use_id": call.id, "content": "Three lines."}
+    history = [
+        {"role": "assistant", "content": streamed.content},
+        {"role": "user", "content": [result | {"tool_use_id": streamed.content[2].id}]},
+    ]
+    scripted.anthropic.messages.create(**request | {"messages": HELLO["messages"] + history})
+    # The next prompt begins with this one and its reply, so that the reply's anchor serves it.
+    first, *_, second = (asked["tokens"] for asked in scripted.asked("generate"))
+    said = first + scripted.encode(TOOL_CALL)
+    assert second[: len(said)] == said
+
+    function = {"name": "read", "parameters": SCHEMA}
+    request = HELLO | {"tools": [{"type": "function", "function": function}]}
+    with scripted.openai.chat.completions.stream(**request) as stream:
+        streamed = stream.get_final_completion()
+    for completion in (streamed, scripted.openai.chat.completions.create(**request)):
+        (choice,) = completion.choices
+        (call,) = choice.message.tool_calls
+        assert (choice.finish_reason, choice.message.content) == ("tool_calls", "I will look.")
+        assert (call.function.name, json.loads(call.function.arguments)) == ("read", arguments)
+
+
+def test_what_reaches_the_engine_and_how_replies_end(scripted):
+    scripted.start("--seed", "9", "--max-tokens", "150")
+    scripted.say("One, two. STOP three")
+    message = scripted.anthropic.messages.create(**HELLO, stop_sequences=["STOP"])
+    assert (message.content[0].text, message.stop_reason) == ("One, two. ", "stop_sequence")
+    assert scripted.anthropic.messages.create(**HELLO).stop_reason == "end_turn"
+    short = scripted.openai.chat.completions.create(
+        **HELLO | {"max_tokens": 2}, temperature=0, top_p=0.5, seed=4, extra_body={"top_k": 7}
+    )
+    assert (short.choices[0].message.content, short.choices[0].finish_reason) == ("One,", "length")
+    nearly_full = [{"role": "user", "content": "word " * 1900}]
+    scripted.anthropic.messages.create(**HELLO | {"messages": nearly_full})
+    usual, _, tuned, last = scripted.asked("generate")
+    fields = ("max_tokens", "temperature", "top_p", "top_k", "seed")
+    assert [usual.get(field) for field in fields] == [150, 1, 1, None, 9]
+    assert [tuned[field] for field in fields] == [2, 0, 0.5, 7, 4]
+    assert len(last["tokens"]) + last["max_tokens"] == 2000
+    assert "noise" in scripted.anthropic.models.list().data[0].display_name
+    assert len(scripted.openai.models.list().data) == 1
+
+    # Claude Code begins its system prompt with a line that changes from request to request.
+    for stamp in ("a", "b"):
+        lines = (f"x-anthropic-billing-header: cch={stamp};", "You are an agent.")
+        system = [
+            {"type": "text", "text": t, "cache_control": {"type": "ephemeral"}} for t in lines
+        ]
+        scripted.anthropic.beta.messages.create(**HELLO, system=system, betas=["any"])
+    *_, one, other = scripted.asked("generate")
+    assert one["tokens"] == other["tokens"]
+
+
+def test_bad_requests_get_each_apis_own_error(scripted):
+    scripted.start("--max-request", "64K")
+
+    def saying(content):
+        return HELLO | {"messages": [{"role": "user", "content": content}]}
+
+    picture = {"type": "image", "source": {"type": "url", "url": scripted.server.url + "/a.png"}}
+    linked = {"type": "image_url", "image_url": {"url": scripted.server.url + "/a.png"}}
+    for path, image in ((MESSAGES, picture), (COMPLETIONS, linked)):
+        for body, status, words in [
+            (saying([image]), 400, "images are not supported"),
+            (saying("word " * 2000), 400, "prompt is too long: 2005 tokens > 1999 maximum"),
+            (saying("x" * 70_000), 413, "65,536 bytes"),
+            (iter([b" " * 70_000]), 413, "65,536 bytes"),
+            (HELLO | {"messages": 3}, 400, "expected a sequence"),
+            (HELLO | {"temperature": 9}, 400, "temperature"),
+            (HELLO | {"top_k": -1}, 400, "top_k"),
+            ("{", 400, "not valid JSON"),
+            (b"\xff", 400, "not valid JSON"),
+            ("[]", 400, "JSON object"),
+            ('{"a":' + "[" * 64 + "]" * 64 + "}", 400, "64 levels"),
+            ("[" * 60_000, 400, "64 levels"),
+        ]:
+            got, error = scripted.refusal(path, body)
+            assert (got, words in error["message"]) == (status, True), error
+    assert (
+        scripted.refusal(COMPLETIONS, saying("a " * 2000))[1]["code"] == "context_length_exceeded"
+    )
+    assert scripted.refusal(COMPLETIONS, HELLO | {"logprobs": True})[0] == 400
+    assert scripted.refusal(MESSAGES + "/batches", HELLO)[1]["type"] == "not_found_error"
+    assert scripted.refusal(MESSAGES, None, "GET")[0] == 405
+    assert scripted.refusal(MESSAGES, HELLO, Origin="https://page.example")[0] == 403
+    assert scripted.refusal(MESSAGES, HELLO, Host="page.example:8000")[0] == 403
+    assert not scripted.asked("generate")
+    assert "Traceback" not in scripted.server.log.read_text()
+    marked = b"\xef\xbb\xbf" + json.dumps(HELLO, indent=1).replace("\n", "\r\n").encode()
+    assert scripted.send(MESSAGES, marked).getresponse().status == 200
+
+
+def test_a_long_prefill_gets_pings_a_full_queue_refuses_and_leaving_cancels(scripted):
+    scripted.start("--parallel", "1", "--queue", "2", "--keep-alive", "0.02")
+    (scripted.folder / "hold").touch()
+    running = scripted.send(MESSAGES, HELLO)
+    wait_until(lambda: scripted.asked("generate"))
+    leaving, staying = (
+        scripted.send(path, HELLO | {"stream": True}).getresponse()
+        for path in (COMPLETIONS, MESSAGES)
+    )
+    assert (leaving.readline(), staying.readline()) == (b": ping\n", b"event: ping\n")
+    assert scripted.refusal(MESSAGES, HELLO)[1]["type"] == "overloaded_error"
+    assert scripted.refusal(COMPLETIONS, HELLO)[0] == 503
+
+    leaving.fp.raw._sock.shutdown(socket.SHUT_RDWR)
+    wait_until(lambda: scripted.server.requests() == 2)
+    running.close()
+    while b"message_start" not in staying.readline():
+        pass
+    first, _ = scripted.asked("generate")  # The one that left the queue never got to the engine.
+    assert [request["target"] for request in scripted.asked("cancel")] == [first["id"]]
+    while staying.readline() != b"event: ping\n":
+        pass
+    (scripted.folder / "hold").unlink()
+    assert staying.read().endswith(b'data: {"type":"message_stop"}\n\n')
+
+
+def test_an_engine_that_dies_is_an_error_in_the_stream_and_is_started_again(scripted):
+    scripted.start()
+    scripted.say("Half a", crash=True)
+    with pytest.raises(anthropic.APIStatusError, match="without an answer"):
+        list(scripted.anthropic.messages.create(**HELLO, stream=True))
+    with pytest.raises(openai.APIError, match="without an answer"):
+        list(scripted.openai.chat.completions.create(**HELLO, stream=True))
+    assert scripted.refusal(MESSAGES, HELLO)[0] == 500
+    scripted.say("Back.")
+    assert scripted.anthropic.messages.create(**HELLO).content[0].text == "Back."
+
+
+def test_a_key_is_needed_off_loopback_and_then_checked(lockstep, scripted):
+    assert "needs --api-key" in lockstep.refusal("serve", "--host", "0.0.0.0")
+    assert "needs --api-key" in lockstep.refusal("serve", "--host", "")
+    scripted.start(LOCKSTEP_API_KEY="k")
+    assert scripted.anthropic.messages.create(**HELLO).content[0].text == "Hi."
+    assert scripted.openai.chat.completions.create(**HELLO).choices[0].message.content == "Hi."
+    assert scripted.refusal(MESSAGES, HELLO)[1]["type"] == "authentication_error"
+    assert scripted.refusal(COMPLETIONS, HELLO, Authorization="Bearer kk")[0] == 401
+    taken = scripted.server.url.rpartition(":")[2]
+    assert "already in use" in lockstep.refusal("serve", "--port", taken)

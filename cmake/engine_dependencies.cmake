@@ -1,0 +1,25 @@
+# Finds what the engine's libraries link, both for this build and for a project that uses the
+# installed ones. What is missing is listed in lockstep_lacks.
+set(lockstep_lacks "")
+find_package(Threads QUIET)
+find_package(PkgConfig QUIET)
+if(NOT Threads_FOUND OR NOT PKG_CONFIG_FOUND)
+  set(lockstep_lacks "threads or pkg-config")
+  return()
+endif()
+
+foreach(lockstep_module fmt nlohmann_json libutf8proc libxxhash libhwy>=1.0.3)
+  string(REGEX REPLACE "^([a-z0-9_]+).*" "lockstep_\\1" lockstep_prefix ${lockstep_module})
+  pkg_check_modules(${lockstep_prefix} QUIET IMPORTED_TARGET ${lockstep_module})
+  if(NOT ${lockstep_prefix}_FOUND)
+    list(APPEND lockstep_lacks ${lockstep_module})
+  endif()
+endforeach()
+
+find_library(boost_context NAMES libboost_context.a boost_context)
+if(NOT boost_context)
+  list(APPEND lockstep_lacks Boost.Context)
+elseif(NOT TARGET lockstep::boost_context)
+  add_library(lockstep::boost_context UNKNOWN IMPORTED)
+  set_target_properties(lockstep::boost_context PROPERTIES IMPORTED_LOCATION ${boost_context})
+endif()

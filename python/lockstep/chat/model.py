@@ -1,0 +1,75 @@
+"""Finds a model's folder and its tokenizer."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import deepseek_recipe as recipe
+
+from .errors import ChatError, log
+from .settings import Setup
+
+HUB_MODEL = "deepseek-ai/DeepSeek-V4.1-Flash"
+MAX_TOKENIZER_BYTES = 256 << 20
+NOISE = "The weights are synthetic, so the text is noise."
+
+
+class Model:
+    def __init__(self, setup: Setup, chats: bool = True) -> None:
+        """Without `chats`, a tokenizer that lacks the chat format's tokens will do."""
+        path = _tokenizer_file(setup)
+        self.tokenizer = _load(path)
+        self.encoding = recipe.DeepseekV41Encoding().with_tokenizer(self.tokenizer)
+        if chats:
+            self._try_chat(path)
+        self.folder = _preset_folder(setup, path) if setup.preset else setup.model
+
+    def _try_chat(self, path: Path) -> None:
+        messages = [recipe.SystemMessage("a"), recipe.UserMessage("b")]
+        tools = [recipe.ToolDefinition("c")]
+        try:
+            self.encoding.encode(recipe.Conversation(messages, tools=tools))
+        except RuntimeError as error:
+            raise ChatError(f"{path}: not a tokenizer for V4.1's chat format: {error}") from None
+
+
+def _tokenizer_file(setup: Setup) -> Path:
+    if setup.tokenizer:
+        return Path(setup.tokenizer)
+    if not setup.preset:
+        return Path(setup.model, "tokenizer.json")
+    import huggingface_hub  # It is slow to load.
+
+    cached = huggingface_hub.try_to_load_from_cache(HUB_MODEL, "tokenizer.json")
+    if isinstance(cached, str):
+        return Path(cached)
+    log(f"[tokenizer] fetching tokenizer.json, 6 MB, of {HUB_MODEL} from Hugging Face")
+    try:
+        return Path(huggingface_hub.hf_hub_download(HUB_MODEL, "tokenizer.json"))
+    except Exception as error:  # Each HTTP library has its own.
+        raise ChatError(
+            f"cannot fetch tokenizer.json of {HUB_MODEL}; give a copy with --tokenizer. "
+            f"The cause: {error.__cause__ or error}"
+        ) from None
+
+
+def _load(path: Path) -> recipe.Tokenizer:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_TOKENIZER_BYTES + 1)
+    except OSError as error:
+        raise ChatError(f"{path}: cannot read: {error.strerror}") from None
+    if len(content) > MAX_TOKENIZER_BYTES:
+        raise ChatError(f"{path}: larger than the limit of {MAX_TOKENIZER_BYTES >> 20} MiB")
+    try:
+        return recipe.Tokenizer.from_str(content.decode(json.detect_encoding(content)))
+    except (ValueError, RuntimeError) as error:
+        raise ChatError(f"{path}: not a tokenizer.json: {error}") from None
+
+
+def _preset_folder(setup: Setup, tokenizer: Path) -> str:
+    command = [setup.program, "synth", setup.model, f"--tokenizer={tokenizer}"]
+    result = subprocess.run(command, stdout=subprocess.PIPE, errors="surrogateescape")
+    if result.returncode != 0:
+        raise ChatError(f"{tokenizer}: cannot make {setup.model} with this vocabulary")
+    return result.stdout.removesuffix("\n")

@@ -1,0 +1,226 @@
+"""`lockstep serve`: the routes, their limits, and the life of the process."""
+
+import asyncio
+import contextlib
+import secrets
+import signal
+import time
+import traceback
+from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+from aiohttp import web
+
+from . import access
+from .dialects import ANTHROPIC, OPENAI, Dialect
+from .errors import ChatError, log
+from .model import NOISE, Model
+from .reply import Reply
+from .settings import Serve, Setup
+from .turn import Turn, parse_body
+from .worker import Worker
+
+MODEL_NAME = "deepseek-v4.1-flash"
+# A client that stops sending or reading would otherwise keep its place for ever.
+STALL_SECONDS = 120
+
+Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+
+
+async def serve(setup: Setup, settings: Serve) -> None:
+    with access.listen(settings) as listener:
+        model = Model(setup)
+        stop = asyncio.Event()
+        async with Worker(setup.engine, model.folder, settings.parallel) as worker:
+            for number in (signal.SIGINT, signal.SIGTERM):
+                asyncio.get_running_loop().add_signal_handler(number, stop.set)
+            server = Server(setup, settings, model, worker)
+            runner = web.AppRunner(
+                server.application(), handler_cancellation=True, shutdown_timeout=0.1
+            )
+            await runner.setup()
+            site = web.SockSite(runner, listener)
+            await site.start()
+            if server.synthetic:
+                log(f"[serve] {NOISE}")
+            print(f"listening on {site.name}", flush=True)
+            await stop.wait()
+            await runner.cleanup()
+
+
+class Server:
+    def __init__(self, setup: Setup, settings: Serve, model: Model, worker: Worker) -> None:
+        self.synthetic = setup.preset or worker.facts.get("synthetic") is True
+        self._thinking = setup.thinking
+        self._settings = settings
+        self._model = model
+        self._worker = worker
+        self._context: int = worker.facts["max_context"]
+        self._context = min(self._context, settings.max_context or self._context)
+        self._places_taken = 0
+        # One at a time: tokenising takes over a hundred times the memory of its text.
+        self._preparer = ThreadPoolExecutor(1)
+
+    def application(self) -> web.Application:
+        app = web.Application(
+            middlewares=[self._guard], client_max_size=self._settings.max_request_bytes
+        )
+        app.add_routes(
+            [
+                web.post("/v1/messages", self._chat),
+                web.post("/v1/messages/count_tokens", self._count),
+                web.post("/v1/chat/completions", self._chat),
+                web.get("/v1/models", self._models),
+                web.get("/health", self._health),
+            ]
+        )
+        app.on_response_prepare.append(self._label)
+        return app
+
+    async def _label(self, _: web.Request, response: web.StreamResponse) -> None:
+        if self.synthetic:
+            response.headers["Lockstep-Notice"] = NOISE
+
+    @web.middleware
+    async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        try:
+            access.admit(self._settings, request.headers)
+            return await handler(request)
+        except Exception as failure:
+            error, dialect = self._explain(request, failure), _dialect_of(request)
+            busy = {"Retry-After": "1"} if error.status == dialect.busy_status else {}
+            return web.json_response(dialect.error(error), status=error.status, headers=busy)
+
+    def _explain(self, request: web.Request, failure: Exception) -> ChatError:
+        if isinstance(failure, ChatError):
+            error = failure
+        elif isinstance(failure, web.HTTPRequestEntityTooLarge):
+            error = self._too_large()
+        elif isinstance(failure, web.HTTPException):
+            error = ChatError(f"there is no {request.method} {request.raw_path}", failure.status)
+        elif isinstance(failure, web.RequestPayloadError):
+            error = ChatError("the request's body cannot be decoded")
+        elif isinstance(failure, asyncio.TimeoutError | ConnectionError):
+            error = ChatError("the client has stalled or gone", 408)
+        else:
+            traceback.print_exc()
+            error = ChatError(f"{type(failure).__name__}: {failure}", 500)
+        log(f"[serve] REFUSED status={error.status} {str(error)!r}")
+        return error
+
+    def _too_large(self) -> ChatError:
+        limit = self._settings.max_request_bytes
+        return ChatError(f"the request is larger than the limit of {limit:,} bytes", 413)
+
+    @contextlib.contextmanager
+    def _place(self, request: web.Request) -> Iterator[None]:
+        """It is taken before the body is read, so that the queue also bounds the memory."""
+        if (request.content_length or 0) > self._settings.max_request_bytes:
+            raise self._too_large()
+        if self._places_taken >= self._settings.parallel + self._settings.queue:
+            raise ChatError("the queue is full; try again", _dialect_of(request).busy_status)
+        self._places_taken += 1
+        try:
+            yield
+        finally:
+            self._places_taken -= 1
+
+    async def _read(self, request: web.Request) -> Turn:
+        content = await asyncio.wait_for(request.read(), STALL_SECONDS)
+        return await asyncio.get_running_loop().run_in_executor(
+            self._preparer,
+            lambda: Turn(_dialect_of(request), parse_body(content), self._model, self._thinking),
+        )
+
+    async def _count(self, request: web.Request) -> web.Response:
+        with self._place(request):
+            return web.json_response({"input_tokens": len((await self._read(request)).prompt)})
+
+    async def _chat(self, request: web.Request) -> web.StreamResponse:
+        with self._place(request):
+            turn = await self._read(request)
+            turn.fit(self._context, self._settings.max_tokens)
+            seed = self._settings.seed
+            turn.options.setdefault("seed", secrets.randbits(63) if seed is None else seed)
+            reply = turn.reply(self._worker)
+            began = time.monotonic()
+            try:
+                return await (self._stream(request, reply) if turn.stream else _whole(turn, reply))
+            finally:
+                log(
+                    f"[serve] {'DONE' if reply.finished else 'DROPPED'} id={turn.id} "
+                    f"prompt={len(turn.prompt):,} reused={reply.reused or 0:,} "
+                    f"generated={len(reply.tokens):,} seed={turn.options['seed']} "
+                    f"time={time.monotonic() - began:.3f}s"
+                )
+
+    async def _stream(self, request: web.Request, reply: Reply) -> web.StreamResponse:
+        dialect = _dialect_of(request)
+        response = web.StreamResponse(
+            headers={"Content-Type": "text/event-stream", "Cache-Control": "no-cache"}
+        )
+        await response.prepare(request)
+
+        async def send(data: bytes) -> None:
+            await asyncio.wait_for(response.write(data), STALL_SECONDS)
+
+        async def keep_alive() -> None:
+            with contextlib.suppress(ConnectionError):
+                while True:
+                    await asyncio.sleep(self._settings.keep_alive_seconds)
+                    await response.write(dialect.ping)
+
+        pings = asyncio.create_task(keep_alive())
+        try:
+            async with contextlib.aclosing(reply.events()) as events:
+                async for event in events:
+                    await send(dialect.event(event))
+            pings.cancel()
+            await send(dialect.end())
+        except (TimeoutError, ConnectionError):
+            if request.transport:
+                request.transport.abort()
+        except Exception as failure:
+            with contextlib.suppress(ConnectionError, asyncio.TimeoutError):
+                await send(dialect.error_event(self._explain(request, failure)))
+        finally:
+            pings.cancel()
+        return response
+
+    async def _models(self, _: web.Request) -> web.Response:
+        """With the fields of both APIs."""
+        model = {
+            "id": MODEL_NAME,
+            "type": "model",
+            "object": "model",
+            "display_name": "DeepSeek V4.1 Flash" + (f". {NOISE}" if self.synthetic else ""),
+            "owned_by": "lockstep",
+            "created": 0,
+            "created_at": "1970-01-01T00:00:00Z",
+        }
+        page = {"has_more": False, "first_id": MODEL_NAME, "last_id": MODEL_NAME}
+        return web.json_response({"object": "list", "data": [model], **page})
+
+    async def _health(self, _: web.Request) -> web.Response:
+        return web.json_response(
+            {
+                "synthetic": self.synthetic,
+                "max_context": self._context,
+                "requests": self._places_taken,
+            }
+        )
+
+
+def _dialect_of(request: web.Request) -> Dialect:
+    if request.path.startswith("/v1/chat/"):
+        return OPENAI
+    anthropic = request.path.startswith("/v1/messages") or "anthropic-version" in request.headers
+    return ANTHROPIC if anthropic else OPENAI
+
+
+async def _whole(turn: Turn, reply: Reply) -> web.Response:
+    response = turn.whole_response()
+    async with contextlib.aclosing(reply.events()) as events:
+        async for event in events:
+            response.accumulate(event)
+    return web.json_response(text=response.to_json())

@@ -1,0 +1,60 @@
+// The replies that a worker is generating. Each has a thread and a sequence of its own.
+#ifndef LOCKSTEP_SUITES_GENERATIONS_H_
+#define LOCKSTEP_SUITES_GENERATIONS_H_
+
+#include <condition_variable>
+#include <functional>
+#include <list>
+#include <mutex>
+#include <thread>
+
+#include "model/json.h"
+#include "model/stopwatch.h"
+
+namespace lockstep {
+
+inline constexpr int64_t kMaxGenerations = 64;
+
+// One computes at a time: the one that has had least time. So a short reply is not held up by a
+// long prompt, as it would be if they took turns by the block. Only one thread may call these.
+class Generations {
+ public:
+  // Waits for the caller's next turn, and is false once it is cancelled.
+  using Pause = std::function<bool()>;
+
+  Generations() = default;
+  Generations(const Generations&) = delete;
+  Generations& operator=(const Generations&) = delete;
+  ~Generations() { WaitForAll(); }
+
+  // `work` must pause often, and throw nothing. It returns what to do once its id is free again.
+  using Work = std::function<std::function<void()>(const Pause&)>;
+  void Start(const Json& id, Work work);
+  // False if none of this id is running.
+  bool Cancel(const Json& id);
+  void WaitForAll();
+
+ private:
+  struct Job {
+    Json id;
+    double seconds = 0;
+    bool cancelled = false;
+    bool done = false;
+    std::thread thread{};
+  };
+
+  // These two need the mutex.
+  Job* Running(const Json& id);
+  void PassTurn();
+  bool AwaitTurn(Job& job);
+
+  std::mutex mutex_;
+  std::condition_variable turn_passed_;
+  std::list<Job> jobs_;
+  Job* computing_ = nullptr;
+  Stopwatch turn_;
+};
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_SUITES_GENERATIONS_H_
