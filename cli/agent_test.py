@@ -82,4 +82,5 @@ def test_other_engines(lockstep):
     assert row["store_bytes"] is None
     boasting = lockstep(*options, shlex.join([*command, "9"]), status=1, **path)
     assert "was shown only" in boasting.stdout
-    assert "cannot be planted" in lockstep.refusal("bench", *AGENT, "--contexts", "4k:planted")
+    planted = ("bench", "--rows", "agent,decode", "--contexts", "4k:planted")
+    assert "cannot be planted" in lockstep.refusal(*planted)

@@ -7,6 +7,7 @@
 #include "suites/bench/sampler.h"
 #include "suites/faults/faults.h"
 #include "suites/outside/check.h"
+#include "suites/worker.h"
 
 namespace lockstep::cli {
 namespace {

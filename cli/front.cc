@@ -5,7 +5,7 @@
 
 #include "model/presets.h"
 #include "model/units.h"
-#include "suites/bench/sampler.h"
+#include "suites/worker.h"
 
 namespace lockstep::cli {
 namespace {

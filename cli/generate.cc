@@ -43,16 +43,23 @@ std::string ReadPromptText(const std::string& path) {
 Verdict GenerateIds(const GenerateFlags& flags, GenerateOptions options, const Knobs& knobs) {
   const Model model = flags.front.model.Open(knobs);
   const std::vector<int32_t> prompt = ReadTokens(flags.tokens, model.config());
+  // On a terminal, the log would break into the reply's line.
+  std::optional<std::string> held_back;
+  const auto log = [&](const std::string& line) {
+    held_back ? void(*held_back += line + "\n") : LogToStandardError(line);
+  };
   if (!flags.json) {
-    options.progress = [](const Generation& so_far) {
+    options.progress = [&](const Generation& so_far) {
       if (so_far.tokens.empty()) return true;
+      if (!held_back) held_back.emplace();
       fmt::print("{}{}", so_far.tokens.size() > 1 ? " " : "", so_far.tokens.back());
       return std::fflush(stdout) == 0;
     };
   }
-  const Generation reply =
-      EngineSubject(model, knobs)->Generate(prompt, options, LogToStandardError).value();
+  const Generation reply = EngineSubject(model, knobs)->Generate(prompt, options, log).value();
   fmt::print("{}\n", flags.json ? DumpJson(GenerationJson(reply)) : "");
+  std::fflush(stdout);
+  std::fputs(held_back.value_or("").c_str(), stderr);
   return Verdict::kPass;
 }
 
@@ -63,12 +70,12 @@ Verdict GenerateIds(const GenerateFlags& flags, GenerateOptions options, const K
   if (text.empty()) Refuse("{}: it is empty", source);
   if (Json::parse(DumpJson(text)) != text || text.find('\0') != std::string::npos)
     Refuse("{}: not text in UTF-8, or in UTF-16 with a byte-order mark", source);
-  const Json request = {{"max_tokens", options.max_tokens},
-                        {"temperature", options.sampling.temperature},
-                        {"top_p", options.sampling.top_p},
-                        {"top_k", options.sampling.top_k},
-                        {"seed", options.sampling.seed},
-                        {"stop_tokens", options.stop_tokens ? Json(*options.stop_tokens) : Json()}};
+  Json request = {{"max_tokens", options.max_tokens},
+                  {"temperature", options.sampling.temperature},
+                  {"top_p", options.sampling.top_p},
+                  {"top_k", options.sampling.top_k},
+                  {"seed", options.sampling.seed}};
+  if (options.stop_tokens) request["stop_tokens"] = *options.stop_tokens;
   flags.front.Become("generate", {{"text", text},
                                   {"system", flags.system},
                                   {"raw", flags.raw},
@@ -105,7 +112,7 @@ Action GenerateCommand(CLI::App& app) {
 
   return [flags, &app](const Knobs& knobs) {
     if (app.count("--text") + app.count("--text-file") + app.count("--tokens") != 1)
-      Refuse("generate needs one of a text, --text-file and --tokens (see --help)");
+      Refuse("generate needs exactly one of a text, --text-file and --tokens (see --help)");
     const GenerateOptions options = flags->Options();
     if (options.sampling.temperature == 0 &&
         app.count("--seed") + app.count("--top-k") + app.count("--top-p") > 0 &&

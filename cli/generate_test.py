@@ -57,6 +57,8 @@ def test_the_worker_streams_cancels_and_keeps_its_own_sequence(lockstep):
             [e["token"] for e in events if "token" in e] == events[-1]["tokens"] == alone["tokens"]
         )
 
+        with pytest.raises(RefusedError, match="while a generation is running"):
+            worker.ask("counters")
         cancel = worker.send("cancel", target=endless)
         replies = {reply["id"]: reply for reply in (worker.receive(), worker.receive())}
         assert (replies[cancel]["cancelled"], replies[endless]["finish"]) == (True, "cancelled")
@@ -94,7 +96,9 @@ def test_text_is_the_vendors_prompt_however_its_file_was_saved(lockstep, tokeniz
     assert json.loads(by_ids.stdout)["tokens"] == saved["tokens"]
 
 
-def test_a_checkpoint_without_chat_tokens_takes_only_raw_text(lockstep, tiny):
+def test_a_checkpoint_without_chat_tokens_takes_only_raw_text(lockstep, tiny, tokenizer):
+    other = ("--tokenizer", tokenizer)
+    assert "not the tokenizer of" in lockstep.refusal("generate", "--model", tiny, *other, "hi")
     assert "chat format" in lockstep.refusal("generate", "--model", tiny, "hello")
     raw = lockstep("generate", "--model", tiny, "hello", "--raw", *SAMPLED)
     assert len(json.loads(raw.stdout)["tokens"]) == 24
@@ -132,8 +136,8 @@ def test_the_tokenizer_is_fetched_once_from_the_hub(lockstep, tokenizer):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ((), "needs one of"),
-        (("a", "--tokens", "-"), "needs one of"),
+        ((), "exactly one of"),
+        (("a", "--tokens", "-"), "exactly one of"),
         (("a", "--temperature", "nan"), "temperature"),
         (("--text-file", "latin"), "latin: not text in UTF-8"),
         (("a", "--tokenizer", "latin"), "latin: not a tokenizer.json"),

@@ -6,6 +6,7 @@ import json
 import shlex
 import socket
 import sys
+import time
 from pathlib import Path
 
 import anthropic
@@ -134,6 +135,71 @@ def test_what_reaches_the_engine_and_how_replies_end(scripted):
     assert one["tokens"] == other["tokens"]
 
 
+def test_what_the_apis_take_and_the_vendors_code_would_not(scripted):
+    scripted.start()
+
+    def prompt(path=MESSAGES, **changes):
+        response = scripted.send(path, HELLO | changes).getresponse()
+        assert response.status == 200, response.read()
+        return scripted.asked("generate")[-1]["tokens"]
+
+    def holds(tokens, text):
+        part = scripted.encode(text)
+        return any(tokens[i : i + len(part)] == part for i in range(len(tokens)))
+
+    def schema(pattern):
+        return {"type": "object", "properties": {"z": {"pattern": pattern}, "a": {}}}
+
+    def tools(pattern, **more):
+        return [{"name": "t", "description": "d", "input_schema": schema(pattern), **more}]
+
+    def functions(pattern):
+        return [{"type": "function", "function": {"name": "t", "parameters": schema(pattern)}}]
+
+    # Only JavaScript knows the second pattern. The prompts differ in nothing else.
+    plain, odd = scripted.encode(" zebra [a] zebra"), scripted.encode(" zebra [^] zebra")
+    for path, make in ((MESSAGES, tools), (COMPLETIONS, functions)):
+        usual = json.dumps(prompt(path, tools=make(" zebra [a] zebra")))
+        expected = usual.replace(json.dumps(plain)[1:-1], json.dumps(odd)[1:-1])
+        assert json.dumps(prompt(path, tools=make(" zebra [^] zebra"))) == expected != usual
+    assert prompt(tools=tools("a", type="custom")) == prompt(tools=tools("a"))
+    wanted = {"format": {"type": "json_schema", "schema": schema(" zebra")}}
+    assert holds(prompt(output_config=wanted), " zebra")
+
+    def history(*turns):
+        return prompt(messages=HELLO["messages"] + [{"role": r, "content": c} for r, c in turns])
+
+    empty = history(("assistant", ""), ("user", "a?"))
+    assert history(("assistant", []), ("user", "a\ud83d")) == empty
+    assert history(("assistant", [{"type": "redacted_thinking"}]), ("user", "a?")) == empty
+    calls = [{"type": "tool_use", "id": n, "name": "t", "input": {}} for n in "ab"]
+    results = [{"type": "tool_result", "tool_use_id": n, "content": n} for n in "ab"]
+    spread = [("assistant", [call]) for call in calls] + [("user", [one]) for one in results]
+    assert history(*spread) == history(("assistant", calls), ("user", results))
+
+
+def test_a_tool_call_that_does_not_parse_is_never_one_without_arguments(scripted):
+    scripted.start("--thinking")
+    scripted.say(TOOL_CALL.replace(">3<", ">[1,<"))
+    request = HELLO | {"tools": [{"name": "read", "input_schema": SCHEMA}]}
+    status, error = scripted.refusal(MESSAGES, request)
+    assert (status, "not valid JSON" in error["message"]) == (500, True)
+
+
+def test_those_who_wait_are_told_of_a_shutdown(scripted):
+    scripted.start("--parallel", "1")
+    (scripted.folder / "hold").touch()
+    running = scripted.send(MESSAGES, HELLO | {"stream": True}).getresponse()
+    wait_until(lambda: scripted.asked("generate"))
+    waiting = scripted.send(COMPLETIONS, HELLO)
+    wait_until(lambda: scripted.server.requests() == 2)
+    scripted.server.process.terminate()
+    assert b"shutting down" in running.read().partition(b"event: error")[2]
+    assert waiting.getresponse().status == 503
+    assert scripted.server.process.wait() == 0
+    assert len(scripted.asked("open")) == 1
+
+
 def test_bad_requests_get_each_apis_own_error(scripted):
     scripted.start("--max-request", "64K")
 
@@ -150,6 +216,7 @@ def test_bad_requests_get_each_apis_own_error(scripted):
             (iter([b" " * 70_000]), 413, "65,536 bytes"),
             (HELLO | {"messages": 3}, 400, "expected a sequence"),
             (HELLO | {"temperature": 9}, 400, "temperature"),
+            (HELLO | {"max_tokens": -1}, 400, "max_tokens: "),
             (HELLO | {"top_k": -1}, 400, "top_k"),
             ("{", 400, "not valid JSON"),
             (b"\xff", 400, "not valid JSON"),
@@ -185,6 +252,7 @@ def test_a_long_prefill_gets_pings_a_full_queue_refuses_and_leaving_cancels(scri
     assert (leaving.readline(), staying.readline()) == (b": ping\n", b"event: ping\n")
     assert scripted.refusal(MESSAGES, HELLO)[1]["type"] == "overloaded_error"
     assert scripted.refusal(COMPLETIONS, HELLO)[0] == 503
+    assert scripted.send(MESSAGES + "/count_tokens", HELLO).getresponse().status == 200
 
     leaving.fp.raw._sock.shutdown(socket.SHUT_RDWR)
     wait_until(lambda: scripted.server.requests() == 2)
@@ -197,6 +265,17 @@ def test_a_long_prefill_gets_pings_a_full_queue_refuses_and_leaving_cancels(scri
         pass
     (scripted.folder / "hold").unlink()
     assert staying.read().endswith(b'data: {"type":"message_stop"}\n\n')
+
+
+def test_a_client_that_leaves_at_once_keeps_no_place(scripted):
+    scripted.start("--queue", "100")
+    (scripted.folder / "hold").touch()
+    for number in range(60):
+        connection = scripted.send(MESSAGES, HELLO | {"stream": number % 3 == 0})
+        time.sleep(number * 2e-5)
+        connection.close()
+    wait_until(lambda: scripted.server.requests() == 0)
+    wait_until(lambda: len(scripted.asked("cancel")) == len(scripted.asked("generate")))
 
 
 def test_an_engine_that_dies_is_an_error_in_the_stream_and_is_started_again(scripted):

@@ -56,7 +56,7 @@ def test_the_deb(lockstep, tokenizer):
 def test_the_python_package(tmp_path, source):
     pip = (sys.executable, "-m", "pip", "-q")
     if source == "wheel":
-        run(*pip, "wheel", "--no-deps", ROOT / "python", cwd=tmp_path)
+        run(*pip, "wheel", "--no-deps", "--no-build-isolation", ROOT / "python", cwd=tmp_path)
         (where,) = tmp_path.glob("*.whl")
     else:
         where = f"git+{ROOT.as_uri()}#subdirectory=python"

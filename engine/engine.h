@@ -69,7 +69,7 @@ struct GenerateOptions {
   Sampling sampling{};
   std::optional<std::vector<int32_t>> stop_tokens{};  // By default, eos_token_id of config.json.
   // Is shown the reply so far: after the lookup in the cache, each block of the prompt and each new
-  // token. It cancels by returning false.
+  // token. It cancels by returning false; a prompt then still runs on to its next whole state.
   std::function<bool(const Generation&)> progress{};
 };
 

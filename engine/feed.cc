@@ -20,8 +20,8 @@ std::vector<float> FeedTokens(Runtime& runtime, LiveState& state, std::span<cons
   CheckBlock(config, state.position(), tokens);
   const int64_t start = state.position();
   const int64_t count = std::ssize(tokens);
-  const int64_t end = start + count;
-  const int64_t logit_rows = LogitRows(options.logits, count);
+  int64_t end = start + count;
+  int64_t logit_rows = LogitRows(options.logits, count);
   const int64_t longest = std::min({count, options.block, runtime.knobs.chunk_tokens});
 
   std::vector<float> logits(logit_rows * config.vocab);
@@ -30,8 +30,7 @@ std::vector<float> FeedTokens(Runtime& runtime, LiveState& state, std::span<cons
   MakeRoom(runtime, state, end, longest, options.logits);
 
   std::span<uint8_t> unfilled = WritableBytesOf(logits);
-  const auto run_block = [&](int64_t done) {
-    const int64_t length = std::min(longest, count - done);
+  const auto run_block = [&](int64_t done, int64_t length) {
     const BlockPlan plan = runtime.planner(config, {start + done, length, end, end - logit_rows});
     recent.insert(recent.end(), tokens.begin() + done, tokens.begin() + done + length);
     {
@@ -50,12 +49,20 @@ std::vector<float> FeedTokens(Runtime& runtime, LiveState& state, std::span<cons
       unfilled = unfilled.subspan(made.count * made.width);
     }
     recent.erase(recent.begin(), recent.end() - std::min(std::ssize(recent), config.ngram - 1));
-    if (options.after_block) options.after_block(length);
   };
   state.Advance(count, [&] {
-    for (int64_t done = 0; done < count; done += longest) run_block(done);
-    return std::move(recent);
+    for (int64_t at = start; at < end;) {
+      const int64_t length = std::min(longest, end - at);
+      run_block(at - start, length);
+      at += length;
+      const bool goes_on = !options.after_block || options.after_block(length);
+      if (goes_on || at + LateLayersReach(config) >= end) continue;
+      end = at + LateLayersReach(config);
+      logit_rows = 0;
+    }
+    return LiveState::Reached{end, std::move(recent)};
   });
+  logits.resize(logit_rows * config.vocab);
   return logits;
 }
 

@@ -16,7 +16,8 @@ struct FeedOptions {
   Logits logits = Logits::kNone;
   Tap* tap = nullptr;
   int64_t block = kMaxContext;  // The most tokens in a block, if the chunk size is no less.
-  std::function<void(int64_t length)> after_block = nullptr;
+  // If it returns false, the feed ends as soon as the state can be whole, and may give no logits.
+  std::function<bool(int64_t length)> after_block = nullptr;
 };
 
 // Commits the caches up to the position `end`, and the workspace for a feed of `count` tokens.

@@ -42,7 +42,8 @@ Generation GenerateReply(Runtime& runtime, LiveState& state, std::span<const int
     reply.computed = so_far.computed;
     return goes_on();
   };
-  std::vector<float> logits = TakePrompt(runtime, state, prompt, log, watch).logits;
+  auto [logits, reused, computed] = TakePrompt(runtime, state, prompt, log, watch);
+  reply.computed = computed;
   if (reply.finish == Ending::kCancelled) return reply;
 
   const int64_t most = std::min(options.max_tokens, runtime.config.max_context - state.position());

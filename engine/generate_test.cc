@@ -88,11 +88,18 @@ TEST_F(Generating, CancellingAtAnyPointLeavesASoundSequenceAndASoundStore) {
   }
 }
 
-TEST_F(Generating, ALongContextThatIsCancelledKeepsMostOfItsWork) {
-  checkpoint_ = CheckpointOfShape("least");
-  options_.progress = [](const Generation& so_far) { return so_far.computed < 33'000; };
-  EXPECT_EQ(Answer(SomeTokens(40'000)).finish, Ending::kCancelled);
-  EXPECT_EQ(Ask(SomeTokens(33'000)), 32'768);
+TEST_F(Generating, ACancelledPrefillEndsSoonAndKeepsAllItsWork) {
+  knobs_.chunk_tokens = 10;
+  for (const std::string& shape : ShapeNames()) {
+    SCOPED_TRACE(shape);
+    checkpoint_ = CheckpointOfShape(shape);
+    const int64_t end = 30 + LateLayersReach(checkpoint_->config());
+    const Tokens prompt = SomeTokens(end + 100);
+    options_.progress = [](const Generation& so_far) { return so_far.computed < 30; };
+    EXPECT_EQ(Answer(prompt).computed, end);
+    // One token later, a row that the late layers left out would still show.
+    EXPECT_EQ(Ask(Tokens(prompt.begin(), prompt.begin() + end + 1)), end);
+  }
 }
 
 TEST_F(Generating, BadOptionsChangeNothing) {

@@ -23,7 +23,7 @@ void LiveState::Commit(int64_t tokens) {
   caches_->Commit(tokens);
 }
 
-void LiveState::Advance(int64_t count, const std::function<std::vector<int32_t>()>& feed) {
+void LiveState::Advance(int64_t count, const std::function<Reached()>& feed) {
   DemandWhole();
   // A feed overwrites only rings and open groups, and a single step only their spare slots.
   std::vector<std::pair<Piece, std::vector<uint8_t>>> backup;
@@ -32,7 +32,8 @@ void LiveState::Advance(int64_t count, const std::function<std::vector<int32_t>(
   }
   whole_ = false;
   try {
-    EndChange(position_ + count, feed());
+    Reached reached = feed();
+    EndChange(reached.position, std::move(reached.history));
   } catch (...) {
     for (const auto& [piece, bytes] : backup) Upload(piece, bytes);
     whole_ = true;

@@ -33,9 +33,13 @@ class LiveState {
   // Makes room for this many tokens.
   void Commit(int64_t tokens);
 
-  // Runs `feed`, which advances the caches by `count` tokens and returns the new history. If that
-  // throws, for lack of memory or from a tap, the state is put back as it was.
-  void Advance(int64_t count, const std::function<std::vector<int32_t>()>& feed);
+  struct Reached {
+    int64_t position;
+    std::vector<int32_t> history;
+  };
+  // Runs `feed`, which advances the caches by at most `count` tokens. If that throws, for lack of
+  // memory or from a tap, the state is put back as it was.
+  void Advance(int64_t count, const std::function<Reached()>& feed);
   void Reset() { EndChange(0, {}); }
 
   // `piece` is one of the state's, or some rows of one that grows. It arrives in slabs, so that

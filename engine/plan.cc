@@ -64,6 +64,11 @@ std::vector<LayerPlan> PlanLayers(const Config& config, const BlockRequest& requ
 
 }  // namespace
 
+int64_t LateLayersReach(const Config& config) {
+  const int64_t first = config.kv_sources.empty() ? 0 : config.kv_sources.back();
+  return (config.layer_count() - first) * (config.window - 1);
+}
+
 BlockPlan PlanBlock(const Config& config, const BlockRequest& request) {
   LOCKSTEP_ASSERT(request.start >= 0 && request.length > 0);
   LOCKSTEP_ASSERT(request.start + request.length <= request.feed_end);

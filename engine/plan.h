@@ -56,6 +56,9 @@ struct BlockPlan {
 
 BlockPlan PlanBlock(const Config& config, const BlockRequest& request);
 
+// How many tokens before a feed's end the late layers take up their work, if it wants no logits.
+int64_t LateLayersReach(const Config& config);
+
 using Planner = std::function<BlockPlan(const Config&, const BlockRequest&)>;
 
 }  // namespace lockstep

@@ -13,11 +13,6 @@ namespace {
 
 // So that single steps do not flood the log.
 constexpr int64_t kLeastTokensPerLine = 128;
-// A prompt that can be cancelled ends a feed this often, as only then is there a state to keep.
-// Each end costs the late layers of some tokens, 2,414 at the released shape.
-constexpr int64_t kLongestLosableFeed = 32768;
-
-class PromptCancelled : public std::exception {};
 
 std::string RateOf(int64_t tokens, double seconds) {
   return fmt::format("{:.1f}", static_cast<double>(tokens) / seconds);
@@ -65,34 +60,33 @@ PromptResult TakePrompt(Runtime& runtime, LiveState& state, std::span<const int3
   int64_t logged = 0;
   FeedOptions options;
   options.block = std::min(hit ? knobs.replay_block : kMaxContext, knobs.chunk_tokens);
+  bool wanted = true;
   options.after_block = [&](int64_t tokens) {
     result.computed += tokens;
-    if (watch && !watch(result)) throw PromptCancelled();
     const int64_t total = length - match.base;
-    if (!hit || result.computed < std::min(logged + kLeastTokensPerLine, total)) return;
-    logged = result.computed;
-    log(fmt::format("[prefix-replay-block] done={}/{} block={} tok_s={}", WithCommas(logged),
-                    WithCommas(total), options.block, RateOf(logged, replaying.seconds())));
+    if (hit && result.computed >= std::min(logged + kLeastTokensPerLine, total)) {
+      logged = result.computed;
+      log(fmt::format("[prefix-replay-block] done={}/{} block={} tok_s={}", WithCommas(logged),
+                      WithCommas(total), options.block, RateOf(logged, replaying.seconds())));
+    }
+    return wanted = wanted && (!watch || watch(result));
   };
   // A feed leaves a whole state, so ending one at an anchor is all that the anchor needs.
   const auto feed_to = [&](int64_t end) {
-    while (state.position() < end) {
-      const int64_t stop = watch ? std::min(end, state.position() + kLongestLosableFeed) : end;
-      options.logits = stop == length ? Logits::kLast : Logits::kNone;
-      result.logits =
-          FeedTokens(runtime, state, prompt.first(stop).subspan(state.position()), options);
-    }
+    if (end == state.position() || !wanted) return;
+    options.logits = end == length ? Logits::kLast : Logits::kNone;
+    result.logits =
+        FeedTokens(runtime, state, prompt.first(end).subspan(state.position()), options);
   };
-  try {
-    for (const int64_t anchor : AnchorPositions(knobs, length, match)) {
-      feed_to(anchor);
-      runtime.store->KeepAnchor(request, state);
-    }
-    feed_to(length);
-  } catch (const PromptCancelled&) {
+  for (const int64_t anchor : AnchorPositions(knobs, length, match)) {
+    feed_to(anchor);
+    if (!wanted) break;
+    runtime.store->KeepAnchor(request, state);
+  }
+  feed_to(length);
+  if (!wanted) {
     // A client that gave up waiting will ask again, and should get further each time.
-    if (knobs.stores_prompts() && state.position() > match.base)
-      runtime.store->KeepAnchor(request, state);
+    if (knobs.stores_prompts()) runtime.store->KeepAnchor(request, state);
     return result;
   }
   if (knobs.stores_prompts()) runtime.store->KeepPrompt(request, state);

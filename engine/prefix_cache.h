@@ -14,8 +14,8 @@ namespace lockstep {
 // The positions past match.base at which a prompt of `length` tokens leaves anchors.
 std::set<int64_t> AnchorPositions(const Knobs& knobs, int64_t length, const PrefixMatch& match);
 
-// `watch` is shown the counts after the lookup and after each block. If it returns false, there are
-// no logits, and the state is somewhere along the prompt.
+// `watch` is shown the counts after the lookup and after each block. Once it returns false, the
+// work ends at the next whole state, somewhere along the prompt, and there may be no logits.
 PromptResult TakePrompt(Runtime& runtime, LiveState& state, std::span<const int32_t> prompt,
                         const Logger& log,
                         const std::function<bool(const PromptResult&)>& watch = nullptr);

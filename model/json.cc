@@ -105,7 +105,9 @@ std::vector<int64_t> Field::Integers(int64_t least, int64_t most) const {
 }
 
 uint64_t Field::Unsigned() const {
-  if (!json_->is_number_unsigned()) Reject("must be a whole number of 0 or more");
+  // Past 2^53, one that was written with a point may have been rounded.
+  if (!json_->is_number_unsigned() && !IsIntegerWithin(*json_, 0, int64_t{1} << 53))
+    Reject("must be a whole number of 0 or more");
   return json_->get<uint64_t>();
 }
 

@@ -41,6 +41,8 @@ std::vector<int32_t> ParseTokens(std::string_view text, const std::string& sourc
   std::vector<int32_t> tokens;
   int64_t line = 1;
   int64_t open_brackets = 0;
+  // Excel's way to name the separator.
+  if (text.starts_with("sep=")) text.remove_prefix(4);
   while (!text.empty()) {
     size_t length = SeparatorLength(text);
     if (length > 0) {

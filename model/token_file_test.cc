@@ -8,7 +8,7 @@ namespace {
 TEST(TokenFile, ReadsAsPeopleSave) {
   for (const std::string text :
        {"5 0 17", "[5, 0, 17]\n", "\xEF\xBB\xBF\"5\";\"0\";\"17\"\r\n", "# ids\r5\r\r0\t17 # 9",
-        "5.0\n0.0\n1.700000000000000000e+01\n", "[[5,0],[17]]"}) {
+        "5.0\n0.0\n1.700000000000000000e+01\n", "[[5,0],[17]]", "sep=;\r\n5;0;17"}) {
     EXPECT_THAT(ParseTokens(DecodeText(text), "f", 18), ElementsAre(5, 0, 17)) << text;
   }
 }

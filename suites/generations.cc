@@ -73,9 +73,13 @@ bool Generations::Cancel(const Json& id) {
   return job != nullptr;
 }
 
-void Generations::WaitForAll() {
+bool Generations::AnyRunning() {
+  const std::scoped_lock lock(mutex_);
+  return !std::ranges::all_of(jobs_, &Job::done);
+}
+
+Generations::~Generations() {
   for (Job& job : jobs_) job.thread.join();
-  jobs_.clear();
 }
 
 }  // namespace lockstep

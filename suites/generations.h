@@ -25,14 +25,15 @@ class Generations {
   Generations() = default;
   Generations(const Generations&) = delete;
   Generations& operator=(const Generations&) = delete;
-  ~Generations() { WaitForAll(); }
+  // Waits for all of them.
+  ~Generations();
 
   // `work` must pause often, and throw nothing. It returns what to do once its id is free again.
   using Work = std::function<std::function<void()>(const Pause&)>;
   void Start(const Json& id, Work work);
   // False if none of this id is running.
   bool Cancel(const Json& id);
-  void WaitForAll();
+  bool AnyRunning();
 
  private:
   struct Job {

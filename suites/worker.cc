@@ -146,7 +146,7 @@ class Worker {
 
   void Generate(const Json& id, const Field& request) {
     Subject& subject = OpenSubject();
-    if (!served_.prompts) Refuse("{} has no prefix cache, and takes no 'generate'", served_.name);
+    if (!served_.generates) Refuse("this worker does not offer 'generate'");
     const bool stream = request.Has("stream") && request["stream"].Boolean();
     generations_.Start(
         id, [this, id, stream, &subject, prompt = sieve_.Tokens(request["tokens"]),
@@ -168,7 +168,9 @@ class Worker {
     if (op == "open") return Open(request);
     Subject& subject = OpenSubject();
     if (op == "cancel") return {{"cancelled", generations_.Cancel(request["target"].json())}};
-    generations_.WaitForAll();
+    // Waiting for them would leave a later 'cancel' unread.
+    if (generations_.AnyRunning())
+      request["op"].Reject("must be generate or cancel while a generation is running");
     if (op == "save") return {{"bytes", subject.Save(PathIn(request["path"]))}};
     if (op == "prompt") return Prompt(request);
     if (const std::optional<DeviceUse> use = op == "memory" ? subject.UseOfDevice() : std::nullopt)
@@ -196,7 +198,8 @@ class Worker {
     Json can = Json::array({"blocks", "all_logits"});
     if (served_.invariant) can.push_back("invariant");
     if (served_.snapshots) can.push_back("snapshots");
-    if (served_.prompts) can.insert(can.end(), {"prompt", "generate"});
+    if (served_.prompts) can.push_back("prompt");
+    if (served_.generates) can.push_back("generate");
     if (served_.work) can.push_back("counters");
     if (served_.subject->UseOfDevice()) can.push_back("memory");
     return {{"protocol", 1},
@@ -249,6 +252,11 @@ class Worker {
 };
 
 }  // namespace
+
+std::string WorkerArguments(Revision revision, std::string_view fault) {
+  return fmt::format("worker --revision {}{}{}", Name(revision), fault.empty() ? "" : " --fault ",
+                     fault);
+}
 
 void LogToStandardError(const std::string& line) { std::fputs((line + "\n").c_str(), stderr); }
 

@@ -19,7 +19,7 @@ struct Served {
   Model model;
   std::unique_ptr<Subject> subject;
   bool snapshots = true;
-  bool prompts = true;  // And it generates.
+  bool prompts = true;
   bool invariant = true;
   std::shared_ptr<const WorkCounts> work{};  // Null if it is not counted.
   std::string isa{};
@@ -27,7 +27,11 @@ struct Served {
   // After each request it spins until its speed has fallen by this share.
   double slowdown = 0;
   bool exact = true;
+  bool generates = false;
 };
+
+// "worker --revision 1017", and the fault to plant, if there is one.
+std::string WorkerArguments(Revision revision, std::string_view fault);
 
 void LogToStandardError(const std::string& line);
 // The fields of the reply to `generate`.

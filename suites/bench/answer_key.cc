@@ -83,14 +83,12 @@ const State& AnswerKey::BaseOf(Solver& solver, const Exercise& exercise) {
   const int64_t variant = exercise.turn > 0 ? exercise.variant : 0;
   const std::tuple key(exercise.label.context, exercise.label.planted, exercise.turn, variant);
   if (solver.bases.contains(key)) return solver.bases[key];
-  // A variant serves one run.
-  std::erase_if(solver.bases, [&](const auto& base) {
-    return std::get<3>(base.first) != 0 && std::get<3>(base.first) != variant;
-  });
   if (exercise.label.planted)
     return solver.bases[key] = PlantedState(model_.config(), exercise.start, seed_);
   solver.engine->Reset();
   if (exercise.parent) solver.engine->WriteState(BaseOf(solver, *exercise.parent));
+  // Of an agent's states only the newest is kept. The few turns that go back work theirs out again.
+  std::erase_if(solver.bases, [](const auto& base) { return std::get<2>(base.first) > 0; });
   FeedLong(*solver.engine, std::span(exercise.before).subspan(solver.engine->position()),
            Logits::kNone);
   return solver.bases[key] = solver.engine->ReadState().value();

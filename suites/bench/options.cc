@@ -1,5 +1,6 @@
 #include "suites/bench/options.h"
 
+#include <algorithm>
 #include <set>
 
 #include "model/units.h"
@@ -14,6 +15,9 @@ std::vector<BenchRow> BenchOptions::Rows(const Config& config) const {
              WithCommas(context.tokens), WithCommas(config.max_context));
     columns.emplace(context.tokens, context.planted);
   }
+  if (std::ranges::count(kinds, RowKind::kAgent) > 0 &&
+      std::ranges::all_of(contexts, &Context::planted))
+    Refuse("--contexts: an agent's conversation is fed, and cannot be planted");
   std::vector<BenchRow> rows;
   for (const auto& [context, planted] : columns) {
     for (const RowKind kind : std::set(kinds.begin(), kinds.end())) {
@@ -23,7 +27,6 @@ std::vector<BenchRow> BenchOptions::Rows(const Config& config) const {
         rows.push_back({{kind, block, context, planted}});
     }
   }
-  if (rows.empty()) Refuse("--contexts: an agent's conversation is fed, and cannot be planted");
   return rows;
 }
 

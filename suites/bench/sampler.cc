@@ -8,6 +8,7 @@
 #include "suites/bench/marking.h"
 #include "suites/outside/check.h"
 #include "suites/provenance.h"
+#include "suites/worker.h"
 
 namespace lockstep {
 namespace {
@@ -32,11 +33,6 @@ Sample Troubled(Outcome outcome, std::string detail, std::string log_end = "") {
 }
 
 }  // namespace
-
-std::string WorkerArguments(Revision revision, std::string_view fault) {
-  return fmt::format("worker --revision {}{}{}", Name(revision), fault.empty() ? "" : " --fault ",
-                     fault);
-}
 
 Contender OwnWorker(Revision revision, std::string_view fault) {
   // By this name the program is still there after a build has replaced its file.

@@ -21,8 +21,6 @@ struct Contender {
       default;  // NOLINT(modernize-use-nullptr): a false alarm.
 };
 
-// "worker --revision 1017", and the fault to plant, if there is one.
-std::string WorkerArguments(Revision revision, std::string_view fault);
 // This program's worker.
 Contender OwnWorker(Revision revision, std::string_view fault = "");
 

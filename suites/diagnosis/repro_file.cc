@@ -139,11 +139,7 @@ Repro ParseRepro(std::string_view text, const std::string& source) {
     root["model"].Reject("a case has a model or a shape, not both");
   if (root.Has("shape")) c.shape = DumpJson(root["shape"].Members());
   if (root.Has("knobs")) ParseKnobs(root["knobs"], source, c.knobs);
-  if (root.Has("seed")) {
-    const Field seed = root["seed"];
-    c.line.seed = seed.json().is_number_unsigned() ? seed.json().get<uint64_t>()
-                                                   : seed.Integer(0, int64_t{1} << 53);
-  }
+  if (root.Has("seed")) c.line.seed = root["seed"].Unsigned();
   if (root.Has("start")) c.line.start = root["start"].Integer(0, kMaxContext);
   c.line.fed = root.Has("state") && WordIn(root["state"], kStateWords) == 1 && c.line.start > 0;
   Walker walker;

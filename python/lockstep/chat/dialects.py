@@ -2,6 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from typing import Any
 
 import deepseek_recipe as recipe
@@ -24,6 +25,17 @@ class Dialect(ABC):
         """Rewrites what clients send and the vendor's code does not know, or refuses it."""
 
     @abstractmethod
+    def tool_schemas(self, body: Body) -> list[tuple[Body, str]]:
+        """Each tool of a well-formed request, and the key of its schema."""
+
+    def answer_schema(self, body: Body) -> Any:
+        """One that the vendor's code overlooks, or None."""
+        return None
+
+    def check_whole(self, events: list[Event]) -> None:  # noqa: B027
+        """Refuses a reply that one response would misrepresent."""
+
+    @abstractmethod
     def error(self, error: ChatError) -> Body: ...
 
     @abstractmethod
@@ -41,6 +53,32 @@ def _server_sent(name: str | None, data: str) -> bytes:
     return ((f"event: {name}\n" if name else "") + f"data: {data}\n\n").encode()
 
 
+def _objects(items: object) -> list[Body]:
+    """Whatever else is there is left for the vendor's code to refuse."""
+    return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
+
+
+def _join_tool_turns(messages: list[Any]) -> list[Any]:
+    """Anthropic takes messages of one role as one turn, so calls and results may be spread out."""
+    joined: list[Any] = []
+    for message in messages:
+        pair = _objects([*joined[-1:], message])
+        if (
+            len(pair) == 2
+            and pair[0].get("role") == pair[1].get("role")
+            and all(
+                any(
+                    b.get("type") in ("tool_use", "tool_result") for b in _objects(m.get("content"))
+                )
+                for m in pair
+            )
+        ):
+            pair[0]["content"] += pair[1]["content"]
+        else:
+            joined.append(message)
+    return joined
+
+
 class _Anthropic(Dialect):
     request = recipe.MessagesRequest
     response = recipe.MessagesResponse
@@ -49,7 +87,40 @@ class _Anthropic(Dialect):
     ping = _server_sent("ping", '{"type":"ping"}')
 
     def adapt(self, body: Body) -> None:
-        pass
+        for tool in _objects(body.get("tools")):
+            if tool.get("type") in ("custom", None):
+                tool.pop("type", None)
+        for message in _objects(body.get("messages")):
+            if isinstance(blocks := message.get("content"), list):
+                # Only Anthropic's own models can read those.
+                message["content"] = [
+                    b
+                    for b in blocks
+                    if not (isinstance(b, dict) and b.get("type") == "redacted_thinking")
+                ] or ""
+        if isinstance(body.get("messages"), list):
+            body["messages"] = _join_tool_turns(body["messages"])
+
+    def tool_schemas(self, body: Body) -> list[tuple[Body, str]]:
+        return [(tool, "input_schema") for tool in body.get("tools") or []]
+
+    def answer_schema(self, body: Body) -> Any:
+        wanted = (body.get("output_config") or {}).get("format") or body.get("output_format")
+        return wanted.get("schema") if isinstance(wanted, dict) else None
+
+    def check_whole(self, events: list[Event]) -> None:
+        # Arguments that do not parse would come out as none, and an agent would run the tool so.
+        inputs: dict[int, str] = defaultdict(str)
+        for event in (json.loads(event.to_json()) for event in events):
+            delta = event.get("delta", {})
+            if "partial_json" in delta:
+                inputs[event["index"]] += delta["partial_json"]
+            for text in inputs.values() if delta.get("stop_reason") == "tool_use" else ():
+                try:
+                    json.loads(text or "{}")
+                except ValueError as error:
+                    message = f"the model wrote a tool call that is not valid JSON: {error}"
+                    raise ChatError(message, 500) from None
 
     def error(self, error: ChatError) -> Body:
         kind = {
@@ -58,6 +129,7 @@ class _Anthropic(Dialect):
             404: "not_found_error",
             413: "request_too_large",
             500: "api_error",
+            503: "api_error",
             529: "overloaded_error",
         }.get(error.status, "invalid_request_error")
         return {"type": "error", "error": {"type": kind, "message": str(error)}}
@@ -79,10 +151,12 @@ class _OpenAi(Dialect):
                 raise ChatError(f"{field} is not supported", code="unsupported_parameter")
         if body.get("max_completion_tokens") is not None:
             body["max_tokens"] = body["max_completion_tokens"]
-        messages = body.get("messages")
-        for message in messages if isinstance(messages, list) else []:
-            if isinstance(message, dict) and message.get("role") == "developer":
+        for message in _objects(body.get("messages")):
+            if message.get("role") == "developer":
                 message["role"] = "system"
+
+    def tool_schemas(self, body: Body) -> list[tuple[Body, str]]:
+        return [(tool["function"], "parameters") for tool in body.get("tools") or []]
 
     def error(self, error: ChatError) -> Body:
         kind = "server_error" if error.status >= 500 else "invalid_request_error"

@@ -1,8 +1,11 @@
 """`lockstep generate`, when it is given text."""
 
 import json
+import shutil
 import sys
+import tempfile
 from contextlib import aclosing
+from typing import TextIO
 
 import deepseek_recipe as recipe
 
@@ -23,24 +26,50 @@ async def generate(setup: Setup, settings: Generate) -> None:
         prompt = model.tokenizer.encode(recipe.SpecialToken.Bos.default_str() + settings.text)
     else:
         prompt = model.encoding.encode(conversation)
-    async with Worker(setup.engine, model.folder) as worker:
-        if len(prompt) >= (context := worker.facts["max_context"]):
-            raise ChatError(f"the text has {len(prompt):,} tokens, and the context {context:,}")
-        if setup.preset or worker.facts.get("synthetic") is True:
-            log(f"lockstep: {NOISE}")
-        reply = Reply(worker, prompt, settings.options, _parser(conversation, model))
-        parts = {"content": "", "reasoning_content": ""}
-        async with aclosing(reply.events()) as events:
-            async for event in events:
-                delta = json.loads(event.to_json())["choices"][0]["delta"]
-                for part, stream in (("reasoning_content", sys.stderr), ("content", sys.stdout)):
-                    parts[part] += (piece := delta.get(part) or "")
-                    if not settings.json:
-                        stream.buffer.write(piece.encode())
-                        stream.buffer.flush()
-    del reply.last["id"]
-    texts = {"text": parts["content"], "thinking": parts["reasoning_content"]}
-    print(json.dumps(reply.last | texts | {"prompt": prompt}) if settings.json else "", flush=True)
+    # On a terminal the engine's log would break into the reply, so it comes afterwards.
+    with tempfile.TemporaryFile() as engine_log:
+        try:
+            async with Worker(setup.engine, model.folder, log_file=engine_log) as worker:
+                model.check_fit(worker.facts)
+                if len(prompt) >= (context := worker.facts["max_context"]):
+                    raise ChatError(
+                        f"the text has {len(prompt):,} tokens, and the context {context:,}"
+                    )
+                if setup.preset or worker.facts.get("synthetic") is True:
+                    log(f"lockstep: {NOISE}")
+                reply = Reply(worker, prompt, settings.options, _parser(conversation, model))
+                texts = await _read(reply, shown=not settings.json)
+            del reply.last["id"]
+            whole = json.dumps(reply.last | texts | {"prompt": prompt}) if settings.json else ""
+            _show(whole + "\n", sys.stdout)
+        finally:
+            engine_log.seek(0)
+            shutil.copyfileobj(engine_log, sys.stderr.buffer)
+            sys.stderr.flush()
+
+
+async def _read(reply: Reply, shown: bool) -> dict[str, str]:
+    texts = {"text": "", "thinking": ""}
+    async with aclosing(reply.events()) as events:
+        async for event in events:
+            delta = json.loads(event.to_json())["choices"][0]["delta"]
+            texts["thinking"] += (thought := delta.get("reasoning_content") or "")
+            texts["text"] += (text := delta.get("content") or "")
+            if shown:
+                _show(thought, sys.stderr)
+                _show(text, sys.stdout)
+    return texts
+
+
+def _show(text: str, stream: TextIO) -> None:
+    """In UTF-8 whatever the locale, and with nothing left to fail again at exit."""
+    try:
+        with open(stream.fileno(), "wb", closefd=False) as file:
+            file.write(text.encode())
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise ChatError(f"cannot write the reply: {error.strerror}") from None
 
 
 def _parser(conversation: recipe.Conversation, model: Model) -> recipe.StreamProcessor:

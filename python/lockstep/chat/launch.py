@@ -1,6 +1,5 @@
 """What the program runs: `python launch.py COMMAND DESCRIPTOR`, with the settings in that file."""
 
-import asyncio
 import json
 import os
 import shlex
@@ -29,6 +28,8 @@ def main() -> None:
 
 
 def run(command: str, descriptor: int) -> None:
+    import asyncio
+
     from lockstep.chat import generate, server, settings
     from lockstep.chat.errors import ChatError
 

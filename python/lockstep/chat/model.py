@@ -3,6 +3,7 @@
 import json
 import subprocess
 from pathlib import Path
+from typing import Any
 
 import deepseek_recipe as recipe
 
@@ -20,17 +21,27 @@ class Model:
         path = _tokenizer_file(setup)
         self.tokenizer = _load(path)
         self.encoding = recipe.DeepseekV41Encoding().with_tokenizer(self.tokenizer)
-        if chats:
-            self._try_chat(path)
+        self._path = path
+        self._format_tokens = self._try_chat() if chats else []
         self.folder = _preset_folder(setup, path) if setup.preset else setup.model
 
-    def _try_chat(self, path: Path) -> None:
+    def check_fit(self, facts: dict[str, Any]) -> None:
+        """`facts` is the engine's reply to `open`."""
+        if any(token >= facts["vocab"] for token in self._format_tokens):
+            raise ChatError(
+                f"{self._path}: not the tokenizer of {self.folder}, which has only "
+                f"{facts['vocab']:,} tokens; 'synth --tokenizer' makes a model that fits"
+            )
+
+    def _try_chat(self) -> list[int]:
         messages = [recipe.SystemMessage("a"), recipe.UserMessage("b")]
         tools = [recipe.ToolDefinition("c")]
         try:
-            self.encoding.encode(recipe.Conversation(messages, tools=tools))
+            return self.encoding.encode(recipe.Conversation(messages, tools=tools))
         except RuntimeError as error:
-            raise ChatError(f"{path}: not a tokenizer for V4.1's chat format: {error}") from None
+            raise ChatError(
+                f"{self._path}: not a tokenizer for V4.1's chat format: {error}"
+            ) from None
 
 
 def _tokenizer_file(setup: Setup) -> Path:

@@ -48,5 +48,7 @@ class Reply:
             return self._parser.push(InferenceChunk.tokens(self.tokens[-1:]))
         if "event" in message:
             return []
+        if message.get("finish") not in REASONS:
+            raise ChatError(f"the engine ended a reply with {message.get('finish')!r}", 500)
         self.last = message
         return self._parser.push(InferenceChunk.finish(REASONS[message["finish"]]))

@@ -34,9 +34,10 @@ async def serve(setup: Setup, settings: Serve) -> None:
         async with Worker(setup.engine, model.folder, settings.parallel) as worker:
             for number in (signal.SIGINT, signal.SIGTERM):
                 asyncio.get_running_loop().add_signal_handler(number, stop.set)
+            model.check_fit(worker.facts)
             server = Server(setup, settings, model, worker)
             runner = web.AppRunner(
-                server.application(), handler_cancellation=True, shutdown_timeout=0.1
+                server.application(), handler_cancellation=True, shutdown_timeout=1
             )
             await runner.setup()
             site = web.SockSite(runner, listener)
@@ -45,6 +46,7 @@ async def serve(setup: Setup, settings: Serve) -> None:
                 log(f"[serve] {NOISE}")
             print(f"listening on {site.name}", flush=True)
             await stop.wait()
+            await worker.close()  # So that those who wait for it are told.
             await runner.cleanup()
 
 
@@ -56,8 +58,11 @@ class Server:
         self._model = model
         self._worker = worker
         self._context: int = worker.facts["max_context"]
-        self._context = min(self._context, settings.max_context or self._context)
-        self._places_taken = 0
+        if (settings.max_context or 0) > self._context:
+            raise ChatError(f"--max-context: the model has at most {self._context:,} tokens")
+        self._context = settings.max_context or self._context
+        # Counting tokens does not wait for the engine, so it has a queue of its own.
+        self._places_taken = {"chat": 0, "count": 0}
         # One at a time: tokenising takes over a hundred times the memory of its text.
         self._preparer = ThreadPoolExecutor(1)
 
@@ -71,6 +76,7 @@ class Server:
                 web.post("/v1/messages/count_tokens", self._count),
                 web.post("/v1/chat/completions", self._chat),
                 web.get("/v1/models", self._models),
+                web.get("/v1/models/{name}", self._models),
                 web.get("/health", self._health),
             ]
         )
@@ -100,8 +106,8 @@ class Server:
             error = ChatError(f"there is no {request.method} {request.raw_path}", failure.status)
         elif isinstance(failure, web.RequestPayloadError):
             error = ChatError("the request's body cannot be decoded")
-        elif isinstance(failure, asyncio.TimeoutError | ConnectionError):
-            error = ChatError("the client has stalled or gone", 408)
+        elif isinstance(failure, ConnectionError):
+            error = ChatError("the client has gone", 408)
         else:
             traceback.print_exc()
             error = ChatError(f"{type(failure).__name__}: {failure}", 500)
@@ -113,31 +119,32 @@ class Server:
         return ChatError(f"the request is larger than the limit of {limit:,} bytes", 413)
 
     @contextlib.contextmanager
-    def _place(self, request: web.Request) -> Iterator[None]:
+    def _place(self, request: web.Request, queue: str) -> Iterator[None]:
         """It is taken before the body is read, so that the queue also bounds the memory."""
         if (request.content_length or 0) > self._settings.max_request_bytes:
             raise self._too_large()
-        if self._places_taken >= self._settings.parallel + self._settings.queue:
+        if self._places_taken[queue] >= self._settings.parallel + self._settings.queue:
             raise ChatError("the queue is full; try again", _dialect_of(request).busy_status)
-        self._places_taken += 1
+        self._places_taken[queue] += 1
         try:
             yield
         finally:
-            self._places_taken -= 1
+            self._places_taken[queue] -= 1
 
     async def _read(self, request: web.Request) -> Turn:
-        content = await asyncio.wait_for(request.read(), STALL_SECONDS)
+        with _unless_stalled(request):
+            content = await request.read()
         return await asyncio.get_running_loop().run_in_executor(
             self._preparer,
             lambda: Turn(_dialect_of(request), parse_body(content), self._model, self._thinking),
         )
 
     async def _count(self, request: web.Request) -> web.Response:
-        with self._place(request):
+        with self._place(request, "count"):
             return web.json_response({"input_tokens": len((await self._read(request)).prompt)})
 
     async def _chat(self, request: web.Request) -> web.StreamResponse:
-        with self._place(request):
+        with self._place(request, "chat"):
             turn = await self._read(request)
             turn.fit(self._context, self._settings.max_tokens)
             seed = self._settings.seed
@@ -162,7 +169,8 @@ class Server:
         await response.prepare(request)
 
         async def send(data: bytes) -> None:
-            await asyncio.wait_for(response.write(data), STALL_SECONDS)
+            with _unless_stalled(request):
+                await response.write(data)
 
         async def keep_alive() -> None:
             with contextlib.suppress(ConnectionError):
@@ -177,17 +185,16 @@ class Server:
                     await send(dialect.event(event))
             pings.cancel()
             await send(dialect.end())
-        except (TimeoutError, ConnectionError):
-            if request.transport:
-                request.transport.abort()
+        except ConnectionError:
+            pass
         except Exception as failure:
-            with contextlib.suppress(ConnectionError, asyncio.TimeoutError):
+            with contextlib.suppress(ConnectionError):
                 await send(dialect.error_event(self._explain(request, failure)))
         finally:
             pings.cancel()
         return response
 
-    async def _models(self, _: web.Request) -> web.Response:
+    async def _models(self, request: web.Request) -> web.Response:
         """With the fields of both APIs."""
         model = {
             "id": MODEL_NAME,
@@ -198,6 +205,8 @@ class Server:
             "created": 0,
             "created_at": "1970-01-01T00:00:00Z",
         }
+        if "name" in request.match_info:
+            return web.json_response(model)
         page = {"has_more": False, "first_id": MODEL_NAME, "last_id": MODEL_NAME}
         return web.json_response({"object": "list", "data": [model], **page})
 
@@ -206,9 +215,21 @@ class Server:
             {
                 "synthetic": self.synthetic,
                 "max_context": self._context,
-                "requests": self._places_taken,
+                "requests": sum(self._places_taken.values()),
             }
         )
+
+
+@contextlib.contextmanager
+def _unless_stalled(request: web.Request) -> Iterator[None]:
+    """Drops the client after a while. `wait_for` would lose a hang-up before Python 3.12."""
+    if request.transport is None:
+        raise ConnectionResetError
+    timer = asyncio.get_running_loop().call_later(STALL_SECONDS, request.transport.abort)
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 def _dialect_of(request: web.Request) -> Dialect:
@@ -219,8 +240,5 @@ def _dialect_of(request: web.Request) -> Dialect:
 
 
 async def _whole(turn: Turn, reply: Reply) -> web.Response:
-    response = turn.whole_response()
     async with contextlib.aclosing(reply.events()) as events:
-        async for event in events:
-            response.accumulate(event)
-    return web.json_response(text=response.to_json())
+        return web.json_response(text=turn.whole_response([event async for event in events]))

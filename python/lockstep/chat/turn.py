@@ -7,7 +7,8 @@ from typing import Any
 
 import deepseek_recipe as recipe
 
-from .dialects import Body, Dialect
+from .conversion import convert
+from .dialects import Body, Dialect, Event
 from .errors import ChatError
 from .model import Model
 from .reply import Reply
@@ -42,29 +43,15 @@ class Turn:
         self.id = dialect.id_prefix + secrets.token_hex(12)
         self._dialect = dialect
         self._tokenizer = model.tokenizer
-        dialect.adapt(body)
-        try:
-            request = dialect.request(json.dumps(body))
-            self._name = request.model
-            # Claude Code names several models, and all of them are this one.
-            options = recipe.ConversionOptions(default_thinking_mode=thinking).with_model_alias(
-                self._name, recipe.ModelVersion.DeepseekV41Flash
-            )
-            self._request = request.convert(options)
-            self.prompt = self._encode(model)
-        except (recipe.ConversionError, ValueError) as error:
-            raise ChatError(str(error), getattr(error, "status_code", 400)) from None
-        self.stream: bool = self._request.stream
+        self._request, conversation = convert(dialect, body, thinking)
+        self._name: str = body["model"]
+        self.stream = self._request.stream
         self.options = self._sampling(body)  # Fields of the protocol's `generate`.
-
-    def _encode(self, model: Model) -> list[int]:
-        conversation = self._request.conversation
         for message in conversation.messages:
             for image in message.image_sources:
-                raise ChatError(
-                    f"{image.path}: images are not supported, as this engine is text only"
-                )
-        return model.encoding.encode(conversation)
+                where = image.path.lstrip(".")
+                raise ChatError(f"{where}: images are not supported, as this engine is text only")
+        self.prompt = model.encoding.encode(conversation)
 
     def _sampling(self, body: Body) -> Body:
         # The vendor's service overrides some of these. A user of their own engine means them.
@@ -94,6 +81,9 @@ class Turn:
         parser = recipe.StreamProcessor(generator, self._request.parsing_options, self._tokenizer)
         return Reply(worker, self.prompt, self.options, parser)
 
-    def whole_response(self) -> Any:
-        """An empty one, that accumulates the events."""
-        return self._dialect.response(self.id, self._name, int(time.time()), 0, 0)
+    def whole_response(self, events: list[Event]) -> str:
+        self._dialect.check_whole(events)
+        response = self._dialect.response(self.id, self._name, int(time.time()), 0, 0)
+        for event in events:
+            response.accumulate(event)
+        return str(response.to_json())
