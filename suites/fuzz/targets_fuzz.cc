@@ -109,7 +109,9 @@ FuzzTarget RepliesTarget(const Model& model) {
 {"id":7,"work":{"tokens":4},"committed_bytes":{"window":8}}
 {"id":8,"device_peak_bytes":5,"device_seconds":0.5}
 )";
-  return {"replies", {seed}, [model](std::string_view input) {
+  const std::string boasting =
+      std::string(seed).insert(seed.find(R"(2,"exact")"), "1000000000000000000");
+  return {"replies", {seed, boasting}, [model](std::string_view input) {
             Launcher launcher("", std::nullopt, "");
             RemoteSubject engine(launcher, *model.checkpoint,
                                  std::make_unique<Recital>(input, launcher.exchange / "logits.npy",

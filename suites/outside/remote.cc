@@ -67,7 +67,8 @@ RemoteSubject::RemoteSubject(Launcher& launcher, const Checkpoint& checkpoint,
                                                          : "";
   };
   build_ = {text("commit"), text("isa"),
-            build.contains("threads") && build["threads"].is_number_unsigned()
+            build.contains("threads") && build["threads"].is_number_unsigned() &&
+                    build["threads"].get<uint64_t>() <= INT32_MAX
                 ? build["threads"].get<int64_t>()
                 : 0,
             !build.contains("exact") || build["exact"] != false};
