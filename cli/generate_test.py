@@ -42,6 +42,13 @@ def test_greedy_tokens_are_the_references_likeliest(lockstep):
     assert list(map(int, stopped.stdout.split())) == said[: said.index(said[3])]
 
 
+@pytest.mark.parametrize("prompt", [("--tokens", "-"), ("--raw", "hello")])
+def test_a_reply_that_cannot_be_written_is_an_error(lockstep, tiny, prompt):
+    arguments = ("-c", 'exec "$@" >/dev/full', "sh", lockstep.program, "generate", "--model", tiny)
+    lockstep.program = "/bin/sh"
+    assert "cannot write" in lockstep(*arguments, *prompt, stdin="5 6", status=2).stderr
+
+
 def test_the_worker_streams_cancels_and_keeps_its_own_sequence(lockstep):
     with lockstep.worker() as worker:
         worker.ask("open", protocol=1, model="toy")

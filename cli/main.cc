@@ -74,7 +74,8 @@ int Main(int argc, char** argv) {
   for (const std::string& warning : warnings)
     fmt::print(stderr, "lockstep: warning: {}\n", warning);
   const Verdict verdict = actions.at(app.get_subcommands().front())(knobs);
-  if (std::fflush(stdout) != 0) Refuse("cannot write to standard output");
+  if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)
+    Refuse("cannot write to standard output");
   return static_cast<int>(verdict);
 }
 
