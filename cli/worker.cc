@@ -25,13 +25,19 @@ Action WorkerCommand(CLI::App& app) {
     const SubjectMaker make_engine = EngineWithFault(*fault, work);
     Serve(stdin, stdout, [&](const std::string& folder) {
       const Model opened = OpenModel(folder, ParseRevision(model->revision), knobs);
-      return Served{engine ? "lockstep" : "lockstep reference", opened,
-                    engine ? make_engine(opened, knobs) : subject->Make(opened, knobs),
-                    subject->numerics != "float", engine, fault->empty() && exact, work,
-                    engine ? IsaOf(knobs) : "", engine ? ThreadsOf(knobs) : 1, *slowdown / 100,
-                    exact,
+      return Served{.name = engine ? "lockstep" : "lockstep reference",
+                    .model = opened,
+                    .subject = engine ? make_engine(opened, knobs) : subject->Make(opened, knobs),
+                    .snapshots = subject->numerics != "float",
+                    .prompts = engine,
+                    .invariant = fault->empty() && exact,
+                    .work = work,
+                    .isa = engine ? IsaOf(knobs) : "",
+                    .threads = engine ? ThreadsOf(knobs) : 1,
+                    .slowdown = *slowdown / 100,
+                    .exact = exact,
                     // Neither a fault in the subject nor a slowdown would reach a generation.
-                    engine && fault->empty() && *slowdown == 0};
+                    .generates = engine && fault->empty() && *slowdown == 0};
     });
     return Verdict::kPass;
   };

@@ -13,7 +13,6 @@ constexpr int64_t kAgentParts = 32;
 constexpr int64_t kSystemPromptParts = 8;
 // The chat format ends a prompt with tokens that the next one may not have there.
 constexpr int64_t kRewrittenEnd = 2;
-constexpr int64_t kStepsAfterATurn = 15;
 
 struct ScriptedTurn {
   std::string_view kind;
@@ -59,7 +58,8 @@ std::vector<AgentTurn> AgentTurns(const Config& config, const Exercise& whole, u
     std::ranges::copy(random.Tokens(turn.start - std::ssize(turn.before), config.vocab),
                       std::back_inserter(turn.before));
     turn.tokens = random.Tokens(kRewrittenEnd, config.vocab);
-    turn.after = random.Tokens(std::min(kStepsAfterATurn, config.max_context - end), config.vocab);
+    turn.after =
+        random.Tokens(std::min(Exercise::kStepsAfter, config.max_context - end), config.vocab);
     const std::vector<int32_t> text = turn.Text();
     for (const AgentTurn& earlier : turns) {
       const std::vector<int32_t> old = earlier.exercise->Text();

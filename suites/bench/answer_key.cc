@@ -8,7 +8,6 @@
 namespace lockstep {
 namespace {
 
-constexpr int64_t kStepsAfter = 15;
 constexpr double kStretchWork = 1e11;
 constexpr double kSecondOpinionWork = 1e8;
 
@@ -49,7 +48,7 @@ Exercise AnswerKey::ExerciseFor(const RowLabel& label, int64_t variant) const {
   exercise.seen = exercise.from_nothing() ? 0 : exercise.start;
   exercise.tokens = draw("tokens", variant, std::min(count, room));
   exercise.after =
-      draw("after", variant, std::min(kStepsAfter, config.max_context - exercise.end()));
+      draw("after", variant, std::min(Exercise::kStepsAfter, config.max_context - exercise.end()));
   return exercise;
 }
 

@@ -16,6 +16,8 @@ namespace lockstep {
 
 // What one run is given. Rows of one context share a base: the state at `start`.
 struct Exercise {
+  static constexpr int64_t kStepsAfter = 15;
+
   RowLabel label;
   int64_t variant;  // An engine that might remember a text is given another.
   int64_t start;

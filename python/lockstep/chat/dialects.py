@@ -58,22 +58,18 @@ def _objects(items: object) -> list[Body]:
     return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
 
 
+def _has_tool_blocks(message: object) -> bool:
+    blocks = _objects(message.get("content")) if isinstance(message, dict) else []
+    return any(block.get("type") in ("tool_use", "tool_result") for block in blocks)
+
+
 def _join_tool_turns(messages: list[Any]) -> list[Any]:
     """Anthropic takes messages of one role as one turn, so calls and results may be spread out."""
     joined: list[Any] = []
     for message in messages:
-        pair = _objects([*joined[-1:], message])
-        if (
-            len(pair) == 2
-            and pair[0].get("role") == pair[1].get("role")
-            and all(
-                any(
-                    b.get("type") in ("tool_use", "tool_result") for b in _objects(m.get("content"))
-                )
-                for m in pair
-            )
-        ):
-            pair[0]["content"] += pair[1]["content"]
+        both_of_tools = joined and _has_tool_blocks(joined[-1]) and _has_tool_blocks(message)
+        if both_of_tools and joined[-1].get("role") == message.get("role"):
+            joined[-1]["content"] += message["content"]
         else:
             joined.append(message)
     return joined
@@ -111,16 +107,20 @@ class _Anthropic(Dialect):
     def check_whole(self, events: list[Event]) -> None:
         # Arguments that do not parse would come out as none, and an agent would run the tool so.
         inputs: dict[int, str] = defaultdict(str)
+        stop_reason = None
         for event in (json.loads(event.to_json()) for event in events):
             delta = event.get("delta", {})
+            stop_reason = delta.get("stop_reason", stop_reason)
             if "partial_json" in delta:
                 inputs[event["index"]] += delta["partial_json"]
-            for text in inputs.values() if delta.get("stop_reason") == "tool_use" else ():
-                try:
-                    json.loads(text or "{}")
-                except ValueError as error:
-                    message = f"the model wrote a tool call that is not valid JSON: {error}"
-                    raise ChatError(message, 500) from None
+        if stop_reason != "tool_use":
+            return
+        try:
+            for text in inputs.values():
+                json.loads(text or "{}")
+        except ValueError as error:
+            message = f"the model wrote a tool call that is not valid JSON: {error}"
+            raise ChatError(message, 500) from None
 
     def error(self, error: ChatError) -> Body:
         kind = {

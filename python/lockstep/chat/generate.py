@@ -35,7 +35,7 @@ async def generate(setup: Setup, settings: Generate) -> None:
                     raise ChatError(
                         f"the text has {len(prompt):,} tokens, and the context {context:,}"
                     )
-                if setup.preset or worker.facts.get("synthetic") is True:
+                if model.is_synthetic(worker.facts):
                     log(f"lockstep: {NOISE}")
                 reply = Reply(worker, prompt, settings.options, _parser(conversation, model))
                 texts = await _read(reply, shown=not settings.json)

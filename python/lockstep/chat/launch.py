@@ -30,7 +30,7 @@ def main() -> None:
 def run(command: str, descriptor: int) -> None:
     import asyncio
 
-    from lockstep.chat import generate, server, settings
+    from lockstep.chat import settings
     from lockstep.chat.errors import ChatError
 
     with open(descriptor, "rb") as file:
@@ -38,9 +38,13 @@ def run(command: str, descriptor: int) -> None:
     setup = settings.Setup(**given["setup"])
     try:
         if command == "serve":
-            asyncio.run(server.serve(setup, settings.Serve(**given["settings"])))
+            from lockstep.chat.server import serve  # Its HTTP library is slow to load.
+
+            asyncio.run(serve(setup, settings.Serve(**given["settings"])))
         else:
-            asyncio.run(generate.generate(setup, settings.Generate(**given["settings"])))
+            from lockstep.chat.generate import generate
+
+            asyncio.run(generate(setup, settings.Generate(**given["settings"])))
     except ChatError as error:
         refuse(str(error))
 

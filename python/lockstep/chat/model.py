@@ -22,6 +22,7 @@ class Model:
         self.tokenizer = _load(path)
         self.encoding = recipe.DeepseekV41Encoding().with_tokenizer(self.tokenizer)
         self._path = path
+        self._preset = setup.preset
         self._format_tokens = self._try_chat() if chats else []
         self.folder = _preset_folder(setup, path) if setup.preset else setup.model
 
@@ -32,6 +33,9 @@ class Model:
                 f"{self._path}: not the tokenizer of {self.folder}, which has only "
                 f"{facts['vocab']:,} tokens; 'synth --tokenizer' makes a model that fits"
             )
+
+    def is_synthetic(self, facts: dict[str, Any]) -> bool:
+        return self._preset or facts.get("synthetic") is True
 
     def _try_chat(self) -> list[int]:
         messages = [recipe.SystemMessage("a"), recipe.UserMessage("b")]

@@ -52,7 +52,7 @@ async def serve(setup: Setup, settings: Serve) -> None:
 
 class Server:
     def __init__(self, setup: Setup, settings: Serve, model: Model, worker: Worker) -> None:
-        self.synthetic = setup.preset or worker.facts.get("synthetic") is True
+        self.synthetic = model.is_synthetic(worker.facts)
         self._thinking = setup.thinking
         self._settings = settings
         self._model = model

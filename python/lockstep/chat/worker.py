@@ -172,8 +172,8 @@ class _Process:
         self._fail_calls_if_ended()
 
     def _fail_calls_if_ended(self) -> None:
-        for number in list(self._calls):
-            if self._ending:
+        if self._ending:
+            for number in list(self._calls):
                 self._deliver({"id": number, "error": ChatError(*self._ending)})
 
 
