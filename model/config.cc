@@ -162,10 +162,10 @@ void ReadEngram(const Field& text, Config& c) {
   c.engram_classes = text["engram_compressed_vocab_size"].Integer(1, kMaxRows);
 }
 
-// One id, or a list. Only generation needs them, so odd ones do not keep a checkpoint from opening.
-std::vector<int32_t> EndTokens(const Json& object, int64_t vocab) {
+// One id, or a list. No logit depends on them, so odd ones do not keep a checkpoint from opening.
+std::vector<int32_t> SpecialTokens(const Json& object, const char* key, int64_t vocab) {
   std::vector<int32_t> tokens;
-  for (const Json& id : object.value("eos_token_id", Json())) {
+  for (const Json& id : object.value(key, Json())) {
     if (id.is_number() && id >= 0 && id < vocab) tokens.push_back(id);
   }
   return tokens;
@@ -179,7 +179,7 @@ Config ParseConfig(std::string_view text, const std::string& source) {
   const Field fields = root["text_config"];
   RejectVariants(root, fields);
   Config c;
-  c.vocab = fields["vocab_size"].Integer(1, 1 << 24);
+  c.vocab = fields["vocab_size"].Integer(1, kMaxVocab);
   c.max_context = fields["max_position_embeddings"].Integer(1, kMaxContext);
   c.hidden = GroupedWidth(fields["hidden_size"]);
   c.norm_eps = fields["rms_norm_eps"].Number(0, 1);
@@ -193,7 +193,10 @@ Config ParseConfig(std::string_view text, const std::string& source) {
   ReadCandidates(fields, c);
   ReadExperts(fields, c);
   ReadEngram(fields, c);
-  c.end_tokens = EndTokens(root.Has("eos_token_id") ? json : fields.json(), c.vocab);
+  c.end_tokens =
+      SpecialTokens(root.Has("eos_token_id") ? json : fields.json(), "eos_token_id", c.vocab);
+  const std::vector<int32_t> image_tokens = SpecialTokens(json, "image_token_id", c.vocab);
+  if (!image_tokens.empty()) c.image_token = image_tokens.front();
   c.synthetic = json.value(kSyntheticKey, Json()) == true;
   return c;
 }

@@ -16,6 +16,7 @@ inline constexpr int64_t kNone = -1;
 
 // Positions are float32 in rotations, and exact up to here.
 inline constexpr int64_t kMaxContext = int64_t{1} << 24;
+inline constexpr int64_t kMaxVocab = int64_t{1} << 24;
 
 struct LayerConfig {
   int64_t ratio = 0;          // Positions to a compressed row; 0 where there is only a window.
@@ -34,6 +35,9 @@ struct Config {
   double norm_eps = 0;
   std::vector<int32_t> end_tokens;  // eos_token_id.
   bool synthetic = false;           // It is marked as having random weights.
+  // image_token_id. lockstep reads it as text, but an engine with a vision tower may take it for
+  // part of an image, and then skips engram and routes with another bias.
+  int32_t image_token = kNone;
 
   int64_t heads = 0;
   int64_t head_dim = 0;

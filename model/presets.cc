@@ -12,10 +12,11 @@ namespace lockstep {
 namespace {
 
 // Part of a cached preset's folder name. It changes whenever a preset's bytes do.
-constexpr int kPresetVersion = 1;
+constexpr int kPresetVersion = 2;
 
 // Five layers, one of each kind: window only; a ratio-2 kv source, with engram; a ratio-1 kv source
 // that makes candidates; an index source that uses them; and a layer that borrows picks.
+// There is no draft head, which a dspark_block_size of 0 says.
 constexpr std::string_view kToy = R"({
   "model_type": "deepseek_v41_text", "vocab_size": 384, "max_position_embeddings": 1048576,
   "hidden_size": 64, "num_hidden_layers": 5, "rms_norm_eps": 1e-20, "tie_word_embeddings": false,
@@ -34,7 +35,9 @@ constexpr std::string_view kToy = R"({
   "routed_scaling_factor": 1.5, "hc_mult": 4, "hc_sinkhorn_iters": 20, "hc_eps": 1e-6,
   "engram_layer_ids": [1], "engram_max_ngram_size": 4, "engram_vocab_size": 200,
   "engram_n_heads": 2, "engram_head_dim": 32, "engram_pad_token_id": 2,
-  "num_nextn_predict_layers": 0})";
+  "attention_dropout": 0.0, "initializer_range": 0.02, "use_cache": true,
+  "num_nextn_predict_layers": 0, "dspark_block_size": 0, "dspark_target_layer_ids": [],
+  "dspark_markov_rank": 32, "dspark_n_routed_experts": 4, "dspark_num_experts_per_tok": 2})";
 
 // These two are changes to toy.
 constexpr std::string_view kTall = R"({

@@ -3,6 +3,7 @@
 #include "model/engram.h"
 #include "model/error.h"
 #include "model/json.h"
+#include "model/synth_config.h"
 #include "model/synth_tokenizer.h"
 #include "model/synth_weights.h"
 #include "model/token_classes.h"
@@ -10,45 +11,6 @@
 
 namespace lockstep {
 namespace {
-
-Json WholeConfig(const Json& shape) {
-  return {{"architectures", {"DeepseekV41ForCausalLM"}},
-          {"model_type", "deepseek_v41"},
-          {"dtype", "bfloat16"},
-          {"bos_token_id", 0},
-          {"eos_token_id", 1},
-          {"pad_token_id", 2},
-          {"quantization_config",
-           {{"quant_method", "fp8"},
-            {"activation_scheme", "dynamic"},
-            {"weight_block_size", {kGroup, kGroup}},
-            {"scale_fmt", "ue8m0"},
-            {"expert_dtype", "fp4"}}},
-          {"text_config", shape}};
-}
-
-// For other engines. lockstep derives these and never reads the file.
-Json EngramJson(const Config& config, const std::vector<int32_t>& classes) {
-  Json json = {{"layer_ids", config.engram_layers},
-               {"max_ngram_size", config.ngram},
-               {"n_heads", config.engram_heads},
-               {"compressed_vocab_size", config.engram_classes},
-               {"pad_token_id", config.engram_pad_token},
-               {"pad_id", classes[config.engram_pad_token]},
-               {"num_embeddings", config.engram_table_rows},
-               {"token_map", classes}};
-  json["multipliers"] = json["offsets"] = json["primes"] = Json::array();
-  for (const EngramLayer& layer : EngramLayers(config)) {
-    json["multipliers"].push_back(layer.multipliers);
-    json["offsets"].push_back(layer.offsets);
-    Json by_length;
-    for (auto at = layer.primes.begin(); at != layer.primes.end(); at += config.engram_heads) {
-      by_length.push_back(std::vector<int64_t>(at, at + config.engram_heads));
-    }
-    json["primes"].push_back(by_length);
-  }
-  return json;
-}
 
 struct Shard {
   std::vector<TensorInfo> tensors;
@@ -59,8 +21,7 @@ struct Shard {
 void WriteWeights(const Config& config, const TensorMaker& make, const Path& folder,
                   int64_t shard_bytes) {
   std::vector<Shard> shards(1);
-  Weights weights;
-  ForEachWeight(config, weights, [&](const WeightLayout& layout, const Matrix& matrix) {
+  const auto place = [&](const WeightLayout& layout, const Matrix& matrix) {
     const int64_t bytes = layout.values.bytes + layout.scales.bytes;
     if (shards.back().bytes > 0 && shards.back().bytes + bytes > shard_bytes) shards.emplace_back();
     Shard& shard = shards.back();
@@ -68,7 +29,10 @@ void WriteWeights(const Config& config, const TensorMaker& make, const Path& fol
     shard.matrices.emplace_back(layout.values.name, matrix);
     shard.tensors.push_back(layout.values);
     if (matrix.quantised()) shard.tensors.push_back(layout.scales);
-  });
+  };
+  Weights weights;
+  ForEachImageWeight(config, place);
+  ForEachWeight(config, weights, place);
   Json index;
   int64_t total_bytes = 0;
   for (size_t i = 0; i < shards.size(); ++i) {
@@ -91,7 +55,7 @@ void WriteWeights(const Config& config, const TensorMaker& make, const Path& fol
 }  // namespace
 
 Config ConfigOfShape(const Json& shape) {
-  return ParseConfig(DumpJson(WholeConfig(shape)), "the shape");
+  return ParseConfig(DumpJson(ConfigJson(shape)), "the shape");
 }
 
 Config OutlineOfShape(Json shape) {
@@ -127,7 +91,11 @@ void WriteCheckpoint(Json shape, const TensorMaker& tensor, const Path& folder,
   WriteWeights(config, tensor, folder, options.shard_bytes);
   WriteFile(folder / "tokenizer.json", tokenizer.json);
   WriteFile(folder / "engram.json", DumpJson(EngramJson(config, classes)) + "\n");
-  Json whole = WholeConfig(shape);
+  WriteFile(folder / "tokenizer_config.json",
+            DumpJson(TokenizerConfigJson(config, tokenizer.spellings), 2) + "\n");
+  Json whole = ConfigJson(shape);
+  MakeFolder(folder / "inference");
+  WriteFile(folder / "inference" / "config.json", DumpJson(InferenceConfigJson(whole), 2) + "\n");
   // With a real vocabulary it could be taken for a real model.
   if (!own_tokenizer) whole[kSyntheticKey] = true;
   // Last, so that an interrupted folder does not open.

@@ -28,7 +28,7 @@ struct SynthOptions {
   Path tokenizer{};  // A tokenizer.json that gives the vocabulary, in place of a made-up one.
 };
 
-// Writes config.json, tokenizer.json, engram.json, the weights and their index into `folder`.
+// Writes the weights and their index, tokenizer.json and the files of synth_config.h into `folder`.
 // `shape` is a `text_config`; the two engram sizes that follow from the rest are filled in.
 void WriteCheckpoint(nlohmann::json shape, const TensorMaker& tensor, const Path& folder,
                      const SynthOptions& options = {});

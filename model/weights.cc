@@ -33,6 +33,16 @@ class Walk {
     Add(w.head, "head.weight", Format::kBf16, {c_.vocab, c_.hidden});
   }
 
+  void ImageWeights() const {
+    Matrix m;
+    for (const char* const name : {"image_start", "image_end", "image_newline"}) {
+      Add(m, name, Format::kBf16, {c_.hidden});
+    }
+    for (int64_t n = 0; n < c_.layer_count(); ++n) {
+      Add(m, fmt::format("layers.{}.ffn.gate.bias_vl", n), Format::kF32, {c_.experts});
+    }
+  }
+
  private:
   void Add(Matrix& m, const std::string& name, Format format, std::vector<int64_t> shape) const {
     m.format = format;
@@ -122,6 +132,10 @@ class Walk {
 
 void ForEachWeight(const Config& config, Weights& weights, const Walk::Visit& visit) {
   Walk(config, visit).Model(weights);
+}
+
+void ForEachImageWeight(const Config& config, const Walk::Visit& visit) {
+  Walk(config, visit).ImageWeights();
 }
 
 }  // namespace lockstep

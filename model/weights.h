@@ -66,6 +66,11 @@ struct WeightLayout {
 void ForEachWeight(const Config& config, Weights& weights,
                    const std::function<void(const WeightLayout&, Matrix&)>& visit);
 
+// Visits the tensors that only image tokens use but that other engines demand even without a vision
+// tower: each router's second bias, and the embeddings that frame an image.
+void ForEachImageWeight(const Config& config,
+                        const std::function<void(const WeightLayout&, Matrix&)>& visit);
+
 }  // namespace lockstep
 
 #endif  // LOCKSTEP_MODEL_WEIGHTS_H_

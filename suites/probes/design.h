@@ -25,7 +25,7 @@ inline constexpr float kWriteGain = 1.F / 16;
 inline constexpr int64_t kStillChannels = 16;
 
 // Part of the name of a probe's folder. It changes whenever the bytes of a probe do.
-inline constexpr int kProbeVersion = 1;
+inline constexpr int kProbeVersion = 2;
 
 // The shape of toy at the widths of `model`, but no narrower than toy.
 Json ShapeAtWidthsOf(const Config& model);
