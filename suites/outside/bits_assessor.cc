@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <map>
 
 #include "suites/mismatch.h"
@@ -15,7 +16,10 @@ class OnBits final : public Assessor {
     return of_reference_ ? Against::kReference : Against::kItself;
   }
   std::vector<int32_t> Text(uint64_t seed) override {
-    return Line{0, seed}.Tokens(model_.config(), length_);
+    std::vector<int32_t> text = Line{0, seed}.Tokens(model_.config(), length_);
+    // A case of the ordinary check is replayed on the very tokens that it had there.
+    if (!of_reference_) std::ranges::replace(text, model_.config().image_token, 0);
+    return text;
   }
 
   void Begin() override {

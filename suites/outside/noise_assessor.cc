@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "model/error.h"
 #include "suites/outside/assessors.h"
 #include "suites/outside/noise.h"
@@ -15,7 +17,9 @@ class BesideNoise final : public Assessor {
 
   Against against() const override { return Against::kNoise; }
   std::vector<int32_t> Text(uint64_t seed) override {
-    return Line{0, seed}.Tokens(model_.config(), length_);
+    std::vector<int32_t> text = Line{0, seed}.Tokens(model_.config(), length_);
+    std::ranges::replace(text, model_.config().image_token, 0);
+    return text;
   }
   void Begin() override { theirs_ = noise_ = {}; }
 

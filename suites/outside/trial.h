@@ -34,7 +34,8 @@ class Assessor {
   virtual ~Assessor() = default;
 
   virtual Against against() const = 0;
-  // The case's text and, for the next seed, the one that it strays into.
+  // The case's text and, for the next seed, the one that it strays into. In the trials of
+  // OutsideTrials() it never holds the image token, on which engines differ by design.
   virtual std::vector<int32_t> Text(uint64_t seed) = 0;
   // These three go through one case. The last also says how near it came to failing, where 1 fails.
   virtual void Begin() = 0;

@@ -31,8 +31,10 @@ Probe DenseProbe(const std::string& suite, const std::string& name, const Design
   probe.design.Fill("embed.weight", Embedding);
   probe.design.SetLogitGain(4 * kEmbeddingSize / InverseRoot<float>(blank.config().hidden));
   probe.readouts = {{name, 0, kShown, Readout::Rule::kRms, tolerance}};
-  probe.text = [](uint64_t seed) {
-    return Random(seed, "dense").Tokens(kDenseLength, kProbeVocab);
+  probe.text = [image = blank.config().image_token](uint64_t seed) {
+    std::vector<int32_t> text = Random(seed, "dense").Tokens(kDenseLength, kProbeVocab);
+    std::ranges::replace(text, image, 0);
+    return text;
   };
   probe.explain = [meaning](const Sighting& /*s*/) { return meaning; };
   return probe;
@@ -99,6 +101,7 @@ Probe RoutingProbe(const Config& model) {
     }
     std::vector<int32_t> text = Random(seed, "routing").Tokens(kDenseLength, std::ssize(clear));
     for (int32_t& token : text) token = clear[token];
+    std::ranges::replace(text, c.image_token, clear.front());
     return text;
   };
   return probe;
