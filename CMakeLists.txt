@@ -12,10 +12,14 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_CXX_FLAGS_RELEASE "-O2")
-# A folder is compiled, and linted, as one unit: parsing the libraries' headers is most of the time.
-# So names in a folder's unnamed namespaces must differ.
-option(CMAKE_UNITY_BUILD "Compile each folder as one unit" ON)
-set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+# Parsing the libraries' headers is most of the compile time, so a few files are compiled together,
+# and names in a folder's unnamed namespaces must differ. Builds that nobody edits in take more.
+option(CMAKE_UNITY_BUILD "Compile several files as one unit" ON)
+set(LOCKSTEP_FILES_PER_UNIT 4 CACHE STRING "How many source files are compiled together")
+set(CMAKE_UNITY_BUILD_BATCH_SIZE ${LOCKSTEP_FILES_PER_UNIT})
+if(LOCKSTEP_FILES_PER_UNIT GREATER 16)
+  set(CMAKE_DISABLE_PRECOMPILE_HEADERS ON)  # They would save nothing, and clang-tidy cannot read them.
+endif()
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
@@ -55,6 +59,11 @@ pkg_check_modules(cli11 REQUIRED IMPORTED_TARGET CLI11)
 # It uses only what it names.
 function(lockstep_library folder)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cc)
+  if(folder STREQUAL "model")
+    # Programs link three installed archives, so base/ goes into the first of them.
+    file(GLOB base_sources CONFIGURE_DEPENDS base/*.cc)
+    list(PREPEND sources ${base_sources})
+  endif()
   list(FILTER sources EXCLUDE REGEX "(_test|_bench|_fuzz|/no_gpu|/cuda/gpu/[a-z_]+)\\.cc$")
   add_library(lockstep_${folder} STATIC ${sources})
   target_include_directories(lockstep_${folder} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
@@ -81,19 +90,32 @@ add_custom_target(lockstep_commit BYPRODUCTS ${commit_source} VERBATIM
 target_sources(lockstep_reports PRIVATE ${commit_source})
 set_source_files_properties(${commit_source} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_compile_options(lockstep_reports PRIVATE -O0)  # Nothing in it is hot, and it is slow to optimise.
-lockstep_library(suites lockstep_engine lockstep_reference lockstep_golden lockstep_reports)
+lockstep_library(harness lockstep_engine lockstep_reference lockstep_golden lockstep_reports)
+lockstep_library(suites lockstep_harness)
+lockstep_library(bench lockstep_suites)
+lockstep_library(faults lockstep_bench)
+foreach(folder suites bench faults)
+  target_compile_options(lockstep_${folder} PRIVATE -O1)  # Little in them is hot.
+endforeach()
+# Small units need these, or most of the build would go into parsing them again and again.
+set(slow_headers <algorithm> <filesystem> <functional> <map> <set> <fmt/format.h> <nlohmann/json.hpp>)
+foreach(folder model engine reports harness suites)
+  target_precompile_headers(lockstep_${folder} PRIVATE ${slow_headers})
+endforeach()
+foreach(folder bench faults)
+  target_precompile_headers(lockstep_${folder} REUSE_FROM lockstep_suites)
+endforeach()
 if(LOCKSTEP_SANITIZE)
   # Nothing in these is hot, and with sanitizers they are slow to optimise.
-  foreach(folder golden suites)
+  foreach(folder golden harness suites bench faults)
     target_compile_options(lockstep_${folder} PRIVATE -O0)
   endforeach()
 endif()
-set_target_properties(lockstep_suites PROPERTIES UNITY_BUILD_BATCH_SIZE 24)
 # Highway includes this file once for each instruction set.
 set_source_files_properties(kernels/cpu/kernels.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # These define CUDA's keywords as macros, and read words of any type from bytes, as kernels do.
 set_source_files_properties(kernels/cuda/sim/entrances.cc kernels/cuda/sim/grid_test.cc PROPERTIES
-                            SKIP_UNITY_BUILD_INCLUSION ON
+                            SKIP_UNITY_BUILD_INCLUSION ON SKIP_PRECOMPILE_HEADERS ON
                             COMPILE_OPTIONS "-Wno-unknown-pragmas;-fno-strict-aliasing")
 
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
@@ -108,12 +130,13 @@ endif()
 file(RELATIVE_PATH data_from_bin ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_DATADIR}/lockstep)
 file(GLOB sources CONFIGURE_DEPENDS cli/*.cc)
 add_executable(lockstep ${sources})
-target_link_libraries(lockstep PRIVATE lockstep_suites PkgConfig::cli11)
+target_link_libraries(lockstep PRIVATE lockstep_faults PkgConfig::cli11)
 target_compile_definitions(lockstep PRIVATE LOCKSTEP_VERSION="${PROJECT_VERSION}"
                            LOCKSTEP_SOURCE="${PROJECT_SOURCE_DIR}"
                            LOCKSTEP_DATA_FROM_BIN="${data_from_bin}")
 # Nothing in cli/ is hot, and its parser is slow to optimise.
-target_compile_options(lockstep PRIVATE -O1)
+target_compile_options(lockstep PRIVATE -O0)
+target_precompile_headers(lockstep PRIVATE ${slow_headers} <CLI/CLI.hpp>)
 
 set(MPI_CXX_SKIP_MPICXX ON)
 if(NOT LOCKSTEP_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
@@ -126,22 +149,23 @@ if(MPI_CXX_FOUND)
   add_dependencies(lockstep lockstep-mpi)
 endif()
 
-add_executable(lockstep_state_bench EXCLUDE_FROM_ALL suites/state_bench.cc)
-target_link_libraries(lockstep_state_bench PRIVATE lockstep_suites)
+add_executable(lockstep_state_bench EXCLUDE_FROM_ALL bench/micro/state_bench.cc)
+target_link_libraries(lockstep_state_bench PRIVATE lockstep_harness)
 
 pkg_check_modules(benchmark QUIET IMPORTED_TARGET benchmark)
 pkg_check_modules(openblas QUIET IMPORTED_TARGET openblas)
 if(benchmark_FOUND AND openblas_FOUND)
-  file(GLOB sources CONFIGURE_DEPENDS suites/speed/*_bench.cc)
+  file(GLOB sources CONFIGURE_DEPENDS bench/micro/*_bench.cc)
+  list(FILTER sources EXCLUDE REGEX /state_bench.cc$)
   add_executable(lockstep_speed EXCLUDE_FROM_ALL ${sources})
-  target_link_libraries(lockstep_speed PRIVATE lockstep_suites PkgConfig::benchmark PkgConfig::openblas)
+  target_link_libraries(lockstep_speed PRIVATE lockstep_bench PkgConfig::benchmark PkgConfig::openblas)
 endif()
 
 # It links only with LOCKSTEP_FUZZ, but is always declared, so that it is linted.
-add_executable(lockstep_fuzz EXCLUDE_FROM_ALL suites/fuzz/main_fuzz.cc)
-target_link_libraries(lockstep_fuzz PRIVATE lockstep_suites)
+add_executable(lockstep_fuzz EXCLUDE_FROM_ALL tests/fuzz/main_fuzz.cc)
+target_link_libraries(lockstep_fuzz PRIVATE lockstep_bench)
 if(LOCKSTEP_FUZZ)
-  target_sources(lockstep_fuzz PRIVATE suites/fuzz/targets_fuzz.cc)
+  target_sources(lockstep_fuzz PRIVATE tests/fuzz/targets_fuzz.cc)
   target_link_options(lockstep_fuzz PRIVATE -fsanitize=fuzzer)
 endif()
 
@@ -149,10 +173,13 @@ include(cmake/install.cmake)
 
 if(LOCKSTEP_TESTS)
   find_package(GTest REQUIRED)
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS model/*_test.cc reference/*_test.cc kernels/*_test.cc
-       engine/*_test.cc golden/*_test.cc reports/*_test.cc suites/*_test.cc)
-  add_executable(lockstep_tests ${sources} suites/fuzz/targets_fuzz.cc)
-  target_link_libraries(lockstep_tests PRIVATE lockstep_suites GTest::gmock GTest::gtest_main)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS base/*_test.cc model/*_test.cc reference/*_test.cc
+       kernels/*_test.cc engine/*_test.cc golden/*_test.cc reports/*_test.cc harness/*_test.cc
+       suites/*_test.cc bench/*_test.cc faults/*_test.cc tests/*_test.cc)
+  add_executable(lockstep_tests ${sources} tests/fuzz/targets_fuzz.cc)
+  target_link_libraries(lockstep_tests PRIVATE lockstep_faults GTest::gmock GTest::gtest_main)
   target_compile_definitions(lockstep_tests PRIVATE LOCKSTEP_TESTDATA="${PROJECT_SOURCE_DIR}/testdata")
   target_compile_options(lockstep_tests PRIVATE -O0)
+  target_precompile_headers(lockstep_tests PRIVATE ${slow_headers} <gmock/gmock.h>)
+  include(cmake/ctest.cmake)
 endif()

@@ -1,5 +1,5 @@
 
-#include "suites/bench/bench.h"
+#include "bench/bench.h"
 
 #include "cli/bench_flags.h"
 

@@ -2,8 +2,8 @@
 
 #include <fmt/format.h>
 
-#include "model/units.h"
-#include "suites/faults/faults.h"
+#include "base/units.h"
+#include "faults/faults.h"
 
 namespace lockstep::cli {
 
@@ -96,7 +96,7 @@ std::unique_ptr<Launcher> BenchFlags::MakeLauncher(bool outside) const {
       outside ? Path(reports.folder) / "engine.log" : Path());
 }
 
-Contender BenchFlags::Candidate() const {
+EngineCommand BenchFlags::Candidate() const {
   if (!engine.command.empty()) return {engine.command};
   return OwnWorker(ParseRevision(model.revision), fault);
 }

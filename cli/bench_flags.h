@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
+#include "bench/sampler.h"
 #include "cli/progress.h"
 #include "cli/report_flags.h"
-#include "suites/bench/sampler.h"
 
 namespace lockstep::cli {
 
@@ -20,7 +20,7 @@ struct BenchFlags {
   BenchOptions Options(const Config& config, const Knobs& knobs, ProgressLine& line) const;
   std::unique_ptr<Launcher> MakeLauncher(bool outside) const;
   // --engine, or else this program's worker.
-  Contender Candidate() const;
+  EngineCommand Candidate() const;
 
   BenchOptions options;
   ModelFlags model;

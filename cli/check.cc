@@ -1,13 +1,13 @@
-#include "suites/check.h"
+#include "suites/own/check.h"
 
+#include "base/units.h"
+#include "bench/sampler.h"
 #include "cli/command.h"
 #include "cli/progress.h"
 #include "cli/report_flags.h"
-#include "model/units.h"
-#include "suites/bench/sampler.h"
-#include "suites/faults/faults.h"
+#include "faults/faults.h"
+#include "harness/protocol/worker.h"
 #include "suites/outside/check.h"
-#include "suites/worker.h"
 
 namespace lockstep::cli {
 namespace {
@@ -63,7 +63,7 @@ Action CheckCommand(CLI::App& app) {
 
     ProgressLine line;
     options.progress = line.Callback();
-    Diagnoser diagnoser(model, make_subject, flags->fault, out, options.least_patience);
+    Diagnoser diagnoser(model, make_subject, flags->fault, out, options.least_timeout);
     EngineFlags engine = flags->engine;
     if (engine.command.empty()) DemandBackend(knobs);
     const bool inexact = engine.command.empty() && !knobs.exact();

@@ -3,10 +3,10 @@
 #include <charconv>
 #include <fstream>
 
+#include "base/units.h"
 #include "golden/npy.h"
 #include "golden/trace_file.h"
 #include "model/token_file.h"
-#include "model/units.h"
 
 namespace lockstep::cli {
 

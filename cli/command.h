@@ -6,9 +6,9 @@
 #include <functional>
 #include <string>
 
+#include "harness/protocol/remote_subject.h"
+#include "harness/subject/subject.h"
 #include "reports/check_report.h"
-#include "suites/outside/remote.h"
-#include "suites/subject.h"
 
 namespace lockstep::cli {
 

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
+#include "base/units.h"
 #include "cli/command.h"
 #include "golden/compare.h"
 #include "golden/trace_file.h"
-#include "model/units.h"
-#include "suites/stages.h"
+#include "harness/traces/stages.h"
 
 namespace lockstep::cli {
 namespace {
@@ -58,15 +58,15 @@ Verdict DiffTraces(const Trace& a, const Trace& b, std::optional<double> toleran
 }
 
 Verdict DiffStages(const Model& model, const Trace& trace, bool strict) {
-  std::vector<StageScore> scores = JudgeStages(model, trace);
+  std::vector<StageScore> scores = CompareStages(model, trace);
   for (const auto& [name, dataset] : trace.datasets) {
     if (name.starts_with("layers/") && !SiteOfDataset(name))
       fmt::print("not judged: {} is no stage's name\n", Excerpt(name));
   }
-  std::vector<std::string_view> unjudged;
+  std::vector<std::string_view> not_compared;
   std::erase_if(scores, [&](const StageScore& s) {
-    if (s.rule == StageRule::kUnjudged) unjudged.push_back(Info(s.stage).name);
-    return s.rule == StageRule::kUnjudged;
+    if (s.rule == StageRule::kNotCompared) not_compared.push_back(Info(s.stage).name);
+    return s.rule == StageRule::kNotCompared;
   });
   if (scores.empty()) {
     fmt::print("UNDECIDED: the trace holds no stage together with its inputs\n");
@@ -89,8 +89,8 @@ Verdict DiffStages(const Model& model, const Trace& trace, bool strict) {
   }
   fmt::print("{}{}", Columns(rows), failures);
   if (!failures.empty()) return Verdict::kFail;
-  if (!unjudged.empty()) {
-    fmt::print("UNDECIDED: the trace lacks the inputs of {}\n", fmt::join(unjudged, ", "));
+  if (!not_compared.empty()) {
+    fmt::print("UNDECIDED: the trace lacks the inputs of {}\n", fmt::join(not_compared, ", "));
     return Verdict::kUndecided;
   }
   fmt::print("PASS: every stage follows from its inputs{}\n",

@@ -1,17 +1,17 @@
 
-#include "suites/faults/faults.h"
+#include "faults/faults.h"
 
+#include "base/units.h"
 #include "cli/command.h"
 #include "cli/progress.h"
 #include "cli/report_flags.h"
-#include "model/units.h"
-#include "suites/faults/hunt.h"
+#include "faults/search.h"
 
 namespace lockstep::cli {
 namespace {
 
 struct FaultsFlags {
-  HuntOptions options;
+  FaultSearchOptions options;
   std::string seed = "0";
   ReportFlags reports{""};
   bool list = false;
@@ -41,7 +41,7 @@ Action FaultsCommand(CLI::App& app) {
     if (flags->list) return ListFaults();
     if (!knobs.exact())
       Refuse("DSV41_GEMM is cublas, which is not exact, so it would hide the faults");
-    HuntOptions options = flags->options;
+    FaultSearchOptions options = flags->options;
     flags->reports.Prepare();
     options.out = flags->reports.folder;
     options.check.seed = ParseSeed(flags->seed);
@@ -51,7 +51,7 @@ Action FaultsCommand(CLI::App& app) {
     }
     ProgressLine line;
     options.check.progress = line.Callback();
-    FaultsReport report = HuntFaults(ModelFlags().Open(knobs), options);
+    FaultsReport report = SearchForFaults(ModelFlags().Open(knobs), options);
     line.Erase();
     report.command = CommandLine();
     fmt::print("{}", RenderText(report));

@@ -3,9 +3,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/units.h"
+#include "harness/protocol/worker.h"
 #include "model/presets.h"
-#include "model/units.h"
-#include "suites/worker.h"
 
 namespace lockstep::cli {
 namespace {

@@ -4,8 +4,8 @@
 
 #include <string>
 
+#include "base/json.h"
 #include "cli/command.h"
-#include "model/json.h"
 
 namespace lockstep::cli {
 

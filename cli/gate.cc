@@ -1,8 +1,8 @@
 
-#include "suites/bench/gate.h"
+#include "bench/gate.h"
 
 #include "cli/bench_flags.h"
-#include "suites/goldens.h"
+#include "harness/traces/goldens.h"
 
 namespace lockstep::cli {
 namespace {

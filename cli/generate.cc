@@ -1,6 +1,6 @@
+#include "base/units.h"
 #include "cli/front.h"
-#include "model/units.h"
-#include "suites/worker.h"
+#include "harness/protocol/worker.h"
 
 namespace lockstep::cli {
 namespace {

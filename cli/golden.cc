@@ -1,12 +1,12 @@
 #include <set>
 
+#include "base/units.h"
 #include "cli/command.h"
 #include "golden/compare.h"
 #include "golden/trace_file.h"
-#include "model/units.h"
-#include "suites/case.h"
-#include "suites/goldens.h"
-#include "suites/record.h"
+#include "harness/cases/case.h"
+#include "harness/traces/goldens.h"
+#include "harness/traces/record.h"
 
 namespace lockstep::cli {
 namespace {
@@ -43,7 +43,7 @@ Verdict RecordGoldens(const GoldenFlags& flags, bool standard, const Knobs& knob
       flags.model.Open(knobs), flags.start == "0" ? 0 : ParseCount(flags.start, "--start"), {}};
   const Config& config = recipe.model.config();
   recipe.tokens = flags.tokens.empty()
-                      ? Line{recipe.start, 0}.Tokens(
+                      ? TokenStream{recipe.start, 0}.Tokens(
                             config, std::min(ParseCount(flags.length, "--length"), kMaxContext + 1))
                       : ReadTokens(flags.tokens, config);
   CheckBlock(config, recipe.start, recipe.tokens);

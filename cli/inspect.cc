@@ -1,9 +1,9 @@
 #include <fmt/format.h>
 
+#include "base/units.h"
 #include "cli/command.h"
 #include "engine/runtime.h"
 #include "model/presets.h"
-#include "model/units.h"
 
 namespace lockstep::cli {
 namespace {

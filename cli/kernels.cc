@@ -1,12 +1,12 @@
 
+#include "base/json.h"
+#include "base/units.h"
 #include "cli/progress.h"
 #include "cli/report_flags.h"
-#include "model/json.h"
+#include "harness/kernels/kernel_check.h"
+#include "harness/subject/provenance.h"
 #include "model/presets.h"
 #include "model/synth.h"
-#include "model/units.h"
-#include "suites/kernel_trial.h"
-#include "suites/provenance.h"
 
 namespace lockstep::cli {
 namespace {
@@ -19,8 +19,8 @@ struct KernelsFlags {
   ReportFlags reports{""};
 };
 
-constexpr int64_t kMostTrialExperts = 12;
-constexpr int64_t kMostTrialTokens = 4096;
+constexpr int64_t kMostCheckedExperts = 12;
+constexpr int64_t kMostCheckedTokens = 4096;
 
 }  // namespace
 
@@ -51,8 +51,9 @@ Action KernelsCommand(CLI::App& app) {
     std::vector<std::pair<int64_t, KernelCase>> cases;
     for (const std::string& text : flags->tokens) {
       const int64_t tokens = ParseCount(text, "--tokens");
-      if (tokens > kMostTrialTokens) Refuse("--tokens: at most {}", WithCommas(kMostTrialTokens));
-      for (const KernelCase& c : KernelCases(config, tokens, context, kMostTrialExperts))
+      if (tokens > kMostCheckedTokens)
+        Refuse("--tokens: at most {}", WithCommas(kMostCheckedTokens));
+      for (const KernelCase& c : KernelCases(config, tokens, context, kMostCheckedExperts))
         cases.emplace_back(tokens, c);
     }
     flags->reports.Prepare();
@@ -61,7 +62,7 @@ Action KernelsCommand(CLI::App& app) {
     ProgressLine line;
     for (const auto& [tokens, c] : cases) {
       line.Callback()(report.rows.size(), cases.size(), c.name);
-      report.rows.emplace_back(TryKernel(c, knobs, flags->repeats)).tokens = tokens;
+      report.rows.emplace_back(CheckKernel(c, knobs, flags->repeats)).tokens = tokens;
     }
     Stamp(report, model, knobs);
     report.seconds = stopwatch.seconds();

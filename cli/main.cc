@@ -6,8 +6,8 @@
 #include <cstdio>
 #include <map>
 
+#include "base/supervisor.h"
 #include "cli/command.h"
-#include "suites/supervisor.h"
 
 namespace lockstep::cli {
 namespace {

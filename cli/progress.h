@@ -8,8 +8,8 @@
 #include <functional>
 #include <string>
 
-#include "model/error.h"
-#include "model/stopwatch.h"
+#include "base/error.h"
+#include "base/stopwatch.h"
 
 namespace lockstep::cli {
 

@@ -1,10 +1,10 @@
 
 #include "cli/command.h"
 #include "cli/progress.h"
-#include "suites/diagnosis/diagnose.h"
-#include "suites/diagnosis/repro_file.h"
-#include "suites/faults/faults.h"
-#include "suites/faults/hunt.h"
+#include "faults/faults.h"
+#include "faults/search.h"
+#include "harness/diagnosis/diagnose.h"
+#include "harness/diagnosis/repro_file.h"
 #include "suites/outside/check.h"
 
 namespace lockstep::cli {
@@ -35,7 +35,7 @@ Verdict ShowOutcome(std::string_view subject, const CaseResult& result) {
 
 Verdict Replay(const Model& model, const std::string& fault, const Case& c) {
   const CaseResult result =
-      Replayer(model, EngineWithFault(fault), CheckOptions().least_patience).Run(c, true, kAnyTime);
+      Replayer(model, EngineWithFault(fault), CheckOptions().least_timeout).Run(c, true, kAnyTime);
   return ShowOutcome(fault.empty() ? "the engine" : "the engine with " + fault, result);
 }
 
@@ -50,7 +50,7 @@ Verdict ReplayOn(const EngineFlags& flags, const Model& model, const Repro& repr
 Verdict ShowFault(const Fault& fault, const ReproFlags& flags, const Knobs& knobs) {
   if (!flags.model.empty() || flags.sound || !flags.engine.command.empty())
     Refuse("--model, --sound and --engine go with a file, not with a fault's name");
-  HuntOptions options;
+  FaultSearchOptions options;
   options.faults = {flags.target};
   options.control = false;
   options.out = flags.out;
@@ -61,7 +61,7 @@ Verdict ShowFault(const Fault& fault, const ReproFlags& flags, const Knobs& knob
   ProgressLine line;
   options.check.progress = line.Callback();
   const Model model = ModelFlags().Open(knobs);
-  const FaultRow row = HuntFaults(model, options).faults.front();
+  const FaultRow row = SearchForFaults(model, options).faults.front();
   line.Erase();
   fmt::print("{}: {}\n\n", fault.name, fault.what);
   if (!row.failure) {
@@ -88,7 +88,7 @@ Verdict ReplayFile(const ReproFlags& flags, const Knobs& knobs) {
   try {
     EngineWithFault(repro.fault);
     const bool own = flags.model.empty() && !c.shape.empty();
-    model = own ? SyntheticModel(c.shape, c.line.seed, repro.revision, scratch.path())
+    model = own ? SyntheticModel(c.shape, c.stream.seed, repro.revision, scratch.path())
                 : OpenModel(flags.model.empty() ? repro.model : flags.model, repro.revision, knobs);
     c.shape.clear();
     if (!c.probe.empty() && flags.engine.command.empty())

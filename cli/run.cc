@@ -1,10 +1,10 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/units.h"
 #include "cli/command.h"
 #include "golden/trace_file.h"
-#include "model/units.h"
-#include "suites/record.h"
+#include "harness/traces/record.h"
 
 namespace lockstep::cli {
 namespace {

@@ -1,6 +1,6 @@
+#include "base/units.h"
 #include "cli/front.h"
-#include "model/units.h"
-#include "suites/generations.h"
+#include "harness/protocol/generations.h"
 
 namespace lockstep::cli {
 namespace {

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
+#include "base/error.h"
+#include "base/units.h"
 #include "cli/command.h"
 #include "engine/store/upkeep.h"
-#include "model/error.h"
-#include "model/units.h"
 
 namespace lockstep::cli {
 namespace {

@@ -1,11 +1,11 @@
-#include "suites/bench/sweep.h"
+#include "bench/sweep.h"
 
 #include <set>
 
+#include "base/units.h"
+#include "bench/axes.h"
 #include "cli/bench_flags.h"
 #include "engine/shards/experts.h"
-#include "model/units.h"
-#include "suites/bench/axes.h"
 
 namespace lockstep::cli {
 namespace {

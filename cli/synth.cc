@@ -2,8 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "base/json.h"
 #include "cli/command.h"
-#include "model/json.h"
 #include "model/presets.h"
 
 namespace lockstep::cli {

@@ -1,8 +1,8 @@
-#include "suites/worker.h"
+#include "harness/protocol/worker.h"
 
 #include "cli/command.h"
-#include "suites/faults/faults.h"
-#include "suites/provenance.h"
+#include "faults/faults.h"
+#include "harness/subject/provenance.h"
 
 namespace lockstep::cli {
 
@@ -25,19 +25,20 @@ Action WorkerCommand(CLI::App& app) {
     const SubjectMaker make_engine = EngineWithFault(*fault, work);
     Serve(stdin, stdout, [&](const std::string& folder) {
       const Model opened = OpenModel(folder, ParseRevision(model->revision), knobs);
-      return Served{.name = engine ? "lockstep" : "lockstep reference",
-                    .model = opened,
-                    .subject = engine ? make_engine(opened, knobs) : subject->Make(opened, knobs),
-                    .snapshots = subject->numerics != "float",
-                    .prompts = engine,
-                    .invariant = fault->empty() && exact,
-                    .work = work,
-                    .isa = engine ? IsaOf(knobs) : "",
-                    .threads = engine ? ThreadsOf(knobs) : 1,
-                    .slowdown = *slowdown / 100,
-                    .exact = exact,
-                    // Neither a fault in the subject nor a slowdown would reach a generation.
-                    .generates = engine && fault->empty() && *slowdown == 0};
+      return WorkerEngine{
+          .name = engine ? "lockstep" : "lockstep reference",
+          .model = opened,
+          .subject = engine ? make_engine(opened, knobs) : subject->Make(opened, knobs),
+          .snapshots = subject->numerics != "float",
+          .prompts = engine,
+          .invariant = fault->empty() && exact,
+          .work = work,
+          .isa = engine ? IsaOf(knobs) : "",
+          .threads = engine ? ThreadsOf(knobs) : 1,
+          .slowdown = *slowdown / 100,
+          .exact = exact,
+          // Neither a fault in the subject nor a slowdown would reach a generation.
+          .generates = engine && fault->empty() && *slowdown == 0};
     });
     return Verdict::kPass;
   };

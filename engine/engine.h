@@ -20,10 +20,10 @@
 #include <string>
 #include <vector>
 
+#include "base/error.h"
 #include "engine/knobs.h"
 #include "engine/sampling.h"
 #include "kernels/device_use.h"
-#include "model/error.h"
 #include "model/revision.h"
 
 namespace lockstep {

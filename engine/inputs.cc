@@ -1,5 +1,5 @@
+#include "base/error.h"
 #include "engine/forward.h"
-#include "model/error.h"
 
 namespace lockstep {
 namespace {

@@ -9,9 +9,9 @@
 #include <numeric>
 #include <utility>
 
+#include "base/error.h"
+#include "base/units.h"
 #include "model/config.h"
-#include "model/error.h"
-#include "model/units.h"
 
 namespace lockstep {
 namespace {

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
+#include "base/stopwatch.h"
+#include "base/units.h"
 #include "engine/feed.h"
-#include "model/stopwatch.h"
-#include "model/units.h"
 
 namespace lockstep {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "model/error.h"
+#include "base/error.h"
 #include "model/maths.h"
 
 namespace lockstep {

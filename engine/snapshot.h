@@ -4,10 +4,10 @@
 
 #include <vector>
 
-#include "model/digest.h"
+#include "base/digest.h"
+#include "base/summed_file.h"
 #include "model/revision.h"
 #include "model/state.h"
-#include "model/summed_file.h"
 
 namespace lockstep {
 

@@ -2,11 +2,11 @@
 
 #include <atomic>
 
+#include "base/error.h"
+#include "base/units.h"
 #include "engine/store/folder.h"
 #include "engine/store/keep.h"
 #include "engine/store/lookup.h"
-#include "model/error.h"
-#include "model/units.h"
 
 namespace lockstep {
 namespace {

@@ -1,6 +1,6 @@
 #include "engine/workspace.h"
 
-#include "model/error.h"
+#include "base/error.h"
 
 namespace lockstep {
 

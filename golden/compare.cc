@@ -8,7 +8,7 @@
 #include <tuple>
 #include <unordered_map>
 
-#include "model/error.h"
+#include "base/error.h"
 
 namespace lockstep {
 namespace {

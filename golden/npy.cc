@@ -6,8 +6,8 @@
 #include <charconv>
 #include <cstring>
 
+#include "base/error.h"
 #include "golden/trace_file.h"
-#include "model/error.h"
 #include "model/formats.h"
 #include "model/maths.h"
 

@@ -4,8 +4,8 @@
 
 #include <span>
 
+#include "base/files.h"
 #include "golden/trace.h"
-#include "model/files.h"
 
 namespace lockstep {
 

@@ -3,7 +3,7 @@
 #include <charconv>
 #include <numeric>
 
-#include "model/error.h"
+#include "base/error.h"
 
 namespace lockstep {
 

@@ -4,8 +4,8 @@
 
 #include <utility>
 
+#include "base/error.h"
 #include "golden/npy.h"
-#include "model/error.h"
 
 namespace lockstep {
 namespace {

@@ -2,8 +2,8 @@
 #ifndef LOCKSTEP_GOLDEN_TRACE_FILE_H_
 #define LOCKSTEP_GOLDEN_TRACE_FILE_H_
 
+#include "base/files.h"
 #include "golden/trace.h"
-#include "model/files.h"
 
 namespace lockstep {
 

@@ -10,9 +10,9 @@
 #include <utility>
 #include <vector>
 
+#include "base/files.h"
 #include "kernels/device_use.h"
 #include "kernels/ops.h"
-#include "model/files.h"
 
 namespace lockstep {
 

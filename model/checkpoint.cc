@@ -5,8 +5,8 @@
 #include <set>
 #include <unordered_map>
 
-#include "model/error.h"
-#include "model/json.h"
+#include "base/error.h"
+#include "base/json.h"
 
 namespace lockstep {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <limits>
 
-#include "model/error.h"
-#include "model/json.h"
+#include "base/error.h"
+#include "base/json.h"
 #include "model/quantiser.h"
 
 namespace lockstep {

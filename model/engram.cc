@@ -2,7 +2,7 @@
 
 #include <limits>
 
-#include "model/error.h"
+#include "base/error.h"
 #include "model/numpy_random.h"
 #include "model/token_classes.h"
 

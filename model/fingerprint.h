@@ -2,8 +2,8 @@
 #ifndef LOCKSTEP_MODEL_FINGERPRINT_H_
 #define LOCKSTEP_MODEL_FINGERPRINT_H_
 
+#include "base/digest.h"
 #include "model/checkpoint.h"
-#include "model/digest.h"
 
 namespace lockstep {
 

@@ -1,6 +1,6 @@
 #include "model/matrix.h"
 
-#include "model/error.h"
+#include "base/error.h"
 
 namespace lockstep {
 

@@ -3,7 +3,7 @@
 #include <array>
 #include <bit>
 
-#include "model/error.h"
+#include "base/error.h"
 
 namespace lockstep {
 namespace {

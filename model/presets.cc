@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "model/digest.h"
-#include "model/error.h"
-#include "model/json.h"
+#include "base/digest.h"
+#include "base/error.h"
+#include "base/json.h"
 #include "model/synth.h"
 #include "model/token_classes.h"
 

@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "model/files.h"
+#include "base/files.h"
 
 namespace lockstep {
 

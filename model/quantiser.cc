@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "model/error.h"
+#include "base/error.h"
 
 namespace lockstep {
 

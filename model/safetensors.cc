@@ -4,8 +4,8 @@
 #include <bit>
 #include <cstring>
 
-#include "model/error.h"
-#include "model/json.h"
+#include "base/error.h"
+#include "base/json.h"
 #include "model/maths.h"
 
 namespace lockstep {

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "model/files.h"
+#include "base/files.h"
 
 namespace lockstep {
 

@@ -1,44 +1,7 @@
-// Files that end in a digest of all that comes before it.
+// Forwards to base/summed_file.h, for programs that include it by this path.
 #ifndef LOCKSTEP_MODEL_SUMMED_FILE_H_
 #define LOCKSTEP_MODEL_SUMMED_FILE_H_
 
-#include <algorithm>
-
-#include "model/digest.h"
-#include "model/files.h"
-
-namespace lockstep {
-
-// The file appears only at Commit().
-class SummedFile {
- public:
-  explicit SummedFile(const Path& path, Readers readers = Readers::kAny) : file_(path, readers) {}
-
-  void Write(Bytes bytes) {
-    hasher_.Add(bytes);
-    file_.Write(bytes);
-    bytes_ += std::ssize(bytes);
-  }
-
-  // Returns the file's size.
-  int64_t Commit() {
-    Write(hasher_.Finish());
-    file_.Commit();
-    return bytes_;
-  }
-
- private:
-  NewFile file_;
-  Hasher hasher_;
-  int64_t bytes_ = 0;
-};
-
-inline bool SumHolds(Bytes file) {
-  if (file.size() < sizeof(Digest)) return false;
-  const Digest sum = Hasher().Add(file.first(file.size() - sizeof(Digest))).Finish();
-  return std::ranges::equal(sum, file.last(sizeof(Digest)));
-}
-
-}  // namespace lockstep
+#include "base/summed_file.h"  // IWYU pragma: export
 
 #endif  // LOCKSTEP_MODEL_SUMMED_FILE_H_

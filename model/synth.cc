@@ -1,8 +1,8 @@
 #include "model/synth.h"
 
+#include "base/error.h"
+#include "base/json.h"
 #include "model/engram.h"
-#include "model/error.h"
-#include "model/json.h"
 #include "model/synth_config.h"
 #include "model/synth_tokenizer.h"
 #include "model/synth_weights.h"

@@ -6,8 +6,8 @@
 #include <functional>
 #include <nlohmann/json_fwd.hpp>
 
+#include "base/files.h"
 #include "model/config.h"
-#include "model/files.h"
 #include "model/matrix.h"
 
 namespace lockstep {

@@ -7,8 +7,8 @@
 #include <span>
 #include <string>
 
+#include "base/json.h"
 #include "model/config.h"
-#include "model/json.h"
 
 namespace lockstep {
 

@@ -2,8 +2,8 @@
 
 #include <deque>
 
-#include "model/error.h"
-#include "model/json.h"
+#include "base/error.h"
+#include "base/json.h"
 #include "model/token_classes.h"
 
 namespace lockstep {

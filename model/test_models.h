@@ -1,18 +1,15 @@
-// What the tests share: models of awkward shapes, and a matcher for refusals.
+// Models of awkward shapes, for tests.
 #ifndef LOCKSTEP_MODEL_TEST_MODELS_H_
 #define LOCKSTEP_MODEL_TEST_MODELS_H_
-
-#include <gmock/gmock.h>
-#include <gtest/gtest.h>
 
 #include <map>
 #include <memory>
 #include <string>
 #include <vector>
 
+#include "base/json.h"
+#include "base/test_matchers.h"
 #include "model/checkpoint.h"
-#include "model/error.h"
-#include "model/json.h"
 #include "model/presets.h"
 #include "model/synth.h"
 
@@ -46,29 +43,6 @@ inline std::shared_ptr<const Checkpoint> CheckpointOfShape(const std::string& na
   return made[folder];
 }
 
-// The message of the InputError that `action` throws.
-template <typename Action>
-std::string RefusalOf(const Action& action) {
-  try {
-    action();
-  } catch (const InputError& error) {
-    return error.what();
-  }
-  return "(nothing was refused)";
-}
-
-inline std::string ContentOf(const Path& path) { return ReadFile(path, 1 << 30); }
-
-using ::testing::AllOf;
-using ::testing::Each;
-using ::testing::ElementsAre;
-using ::testing::HasSubstr;
-using ::testing::IsEmpty;
-using ::testing::Not;
-
 }  // namespace lockstep
-
-#define EXPECT_REFUSED(statement, cause) \
-  EXPECT_THAT(::lockstep::RefusalOf([&] { statement; }), ::testing::HasSubstr(cause))
 
 #endif  // LOCKSTEP_MODEL_TEST_MODELS_H_

@@ -8,8 +8,8 @@
 #include <optional>
 #include <unordered_map>
 
-#include "model/error.h"
-#include "model/json.h"
+#include "base/error.h"
+#include "base/json.h"
 
 namespace lockstep {
 namespace {

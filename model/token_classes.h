@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "model/files.h"
+#include "base/files.h"
 
 namespace lockstep {
 

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "model/files.h"
+#include "base/files.h"
 
 namespace lockstep {
 

@@ -5,7 +5,7 @@
 #include <cstring>
 #include <vector>
 
-#include "model/error.h"
+#include "base/error.h"
 #include "model/state.h"
 #include "reference/blocks.h"
 

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "model/json.h"
-#include "model/units.h"
+#include "base/json.h"
+#include "base/units.h"
 
 namespace lockstep {
 namespace {

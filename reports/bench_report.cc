@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "model/units.h"
+#include "base/units.h"
 #include "reports/agent_report.h"
 #include "reports/report_json.h"
 

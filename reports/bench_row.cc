@@ -6,8 +6,8 @@
 #include <set>
 #include <sstream>
 
-#include "model/error.h"
-#include "model/units.h"
+#include "base/error.h"
+#include "base/units.h"
 #include "reports/agent_report.h"
 #include "reports/report_json.h"
 

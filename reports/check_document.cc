@@ -1,6 +1,6 @@
 #include <sstream>
 
-#include "model/units.h"
+#include "base/units.h"
 #include "reports/check_grid.h"
 #include "reports/check_text.h"
 

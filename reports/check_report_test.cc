@@ -1,7 +1,7 @@
 #include "reports/check_report.h"
 
+#include "base/units.h"
 #include "model/test_models.h"
-#include "model/units.h"
 
 namespace lockstep {
 namespace {

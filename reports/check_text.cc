@@ -7,7 +7,7 @@
 #include <set>
 #include <sstream>
 
-#include "model/units.h"
+#include "base/units.h"
 #include "reports/check_grid.h"
 
 namespace lockstep {
@@ -160,7 +160,8 @@ std::string RenderText(const CheckReport& report) {
   return fmt::format(
       "{}\n\n{}{}{}{}: {}\n", CheckTitle(report),
       report.engine.empty() ? GridText(report, Reaches(report)) : OutsideGridText(report),
-      CheckRemarks(report), FailuresText(report), Shouted(report.verdict()), CheckSummary(report));
+      CheckRemarks(report), FailuresText(report), UppercaseName(report.verdict()),
+      CheckSummary(report));
 }
 
 }  // namespace lockstep

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "model/units.h"
+#include "base/units.h"
 
 namespace lockstep {
 

@@ -66,7 +66,7 @@ std::string RenderHtml(const Document& document) {
 <title>{0}: {1}</title><style>{2}</style></head><body>
 <h1>{1}</h1><p class="verdict {3}"><b>{0}</b>: {4}</p>
 )",
-      Shouted(verdict), XmlText(document.title), kPageStyle,
+      UppercaseName(verdict), XmlText(document.title), kPageStyle,
       ClassOf(verdict == Verdict::kPass   ? Tone::kGood
               : verdict == Verdict::kFail ? Tone::kBad
                                           : Tone::kDoubt),

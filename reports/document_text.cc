@@ -3,8 +3,8 @@
 
 #include <algorithm>
 
-#include "model/error.h"
-#include "model/units.h"
+#include "base/error.h"
+#include "base/units.h"
 #include "reports/document.h"
 #include "reports/escape.h"
 
@@ -59,13 +59,13 @@ std::string RenderText(const Document& document) {
   for (const Failure& failure : document.failures) text += failure.text + "\n";
   for (const std::string& note : document.notes) text += note + "\n";
   if (!document.commands.empty()) text += "\n" + document.commands + "\n";
-  return text + fmt::format("{}: {}\n", Shouted(document.verdict), document.summary);
+  return text + fmt::format("{}: {}\n", UppercaseName(document.verdict), document.summary);
 }
 
 std::string RenderMarkdown(const Document& document) {
   std::string text =
       fmt::format("<!-- lockstep report -->\n## {}\n\n**{}**: {}\n\n", MarkdownText(document.title),
-                  Shouted(document.verdict), MarkdownText(document.summary));
+                  UppercaseName(document.verdict), MarkdownText(document.summary));
   for (const Table& table : document.tables) {
     if (table.rows.empty()) continue;
     if (!table.title.empty()) text += "### " + MarkdownText(table.title) + "\n\n";

@@ -2,8 +2,9 @@
 
 #include <algorithm>
 
-#include "model/json.h"
-#include "model/units.h"
+#include "base/error.h"
+#include "base/json.h"
+#include "base/units.h"
 #include "reports/report_json.h"
 
 namespace lockstep {
@@ -89,7 +90,7 @@ std::string RenderText(const FaultsReport& report) {
   for (const FaultRow& row : report.faults) {
     if (!row.failure) text += fmt::format("{} survived: {}\n", row.name, row.what);
   }
-  return text + fmt::format("{}: {}\n", Shouted(report.verdict()), FaultsSummary(report));
+  return text + fmt::format("{}: {}\n", UppercaseName(report.verdict()), FaultsSummary(report));
 }
 
 Document DocumentOf(const FaultsReport& report) {

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "model/json.h"
-#include "model/units.h"
+#include "base/json.h"
+#include "base/units.h"
 
 namespace lockstep {
 namespace {
@@ -77,7 +77,7 @@ std::optional<Interval> GateRow::Ratio() const {
 
 Change GateRow::ChangeAt(double threshold) const {
   const std::optional<Interval> ratio = Ratio();
-  return ratio ? JudgeChange(*ratio, threshold) : Change::kUndecided;
+  return ratio ? ClassifyChange(*ratio, threshold) : Change::kUndecided;
 }
 
 Status GateReport::StatusOf(const GateRow& row) const {

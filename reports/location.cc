@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "model/units.h"
+#include "base/units.h"
 
 namespace lockstep {
 

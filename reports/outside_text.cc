@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "model/units.h"
+#include "base/units.h"
 #include "reports/check_text.h"
 
 namespace lockstep {

@@ -4,7 +4,7 @@
 
 #include <fstream>
 
-#include "model/units.h"
+#include "base/units.h"
 
 namespace lockstep {
 

@@ -4,8 +4,8 @@
 
 #include <set>
 
+#include "base/units.h"
 #include "model/maths.h"
-#include "model/units.h"
 #include "reports/escape.h"
 
 namespace lockstep {

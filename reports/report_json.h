@@ -4,7 +4,7 @@
 
 #include <string>
 
-#include "model/json.h"
+#include "base/json.h"
 #include "reports/check_report.h"
 
 namespace lockstep {

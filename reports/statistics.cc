@@ -5,7 +5,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "model/error.h"
+#include "base/error.h"
 
 namespace lockstep {
 
@@ -38,7 +38,7 @@ std::string_view Name(Change change) {
   return std::array{"faster", "same", "slower", "undecided"}[static_cast<size_t>(change)];
 }
 
-Change JudgeChange(const Interval& ratio, double threshold) {
+Change ClassifyChange(const Interval& ratio, double threshold) {
   if (ratio.confidence < kGateConfidence) return Change::kUndecided;
   if (ratio.low >= 1 - threshold && ratio.high <= 1 + threshold) return Change::kSame;
   if (ratio.median < 1 - threshold && ratio.high < 1 - threshold / 2) return Change::kSlower;

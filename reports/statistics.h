@@ -33,7 +33,7 @@ inline constexpr double kGateConfidence = 0.995;
 // `ratio` is of speeds, and `threshold` a share such as 0.05. It is the same if the whole interval
 // is within the threshold. It has changed if the median is beyond it, and the whole interval beyond
 // half of it.
-Change JudgeChange(const Interval& ratio, double threshold);
+Change ClassifyChange(const Interval& ratio, double threshold);
 
 struct Tradeoff {
   double speed;

@@ -32,7 +32,7 @@ std::map<Change, int> GateOutcomes(double true_ratio) {
     while (change == Change::kUndecided && candidate.size() < 200) {
       candidate.push_back(true_ratio * NoisyRate(random));
       baseline.push_back(NoisyRate(random));
-      change = JudgeChange(RatioInterval(candidate, baseline, kGateConfidence), 0.05);
+      change = ClassifyChange(RatioInterval(candidate, baseline, kGateConfidence), 0.05);
     }
     ++outcomes[change];
   }
@@ -47,7 +47,7 @@ TEST(Statistics, LookingAfterEveryPairFindsChangesAndInventsNone) {
 
 TEST(Statistics, FewPairsDecideNothing) {
   const std::vector<double> slow(8, 1), fast(8, 2);
-  EXPECT_EQ(JudgeChange(RatioInterval(slow, fast, kGateConfidence), 0.05), Change::kUndecided);
+  EXPECT_EQ(ClassifyChange(RatioInterval(slow, fast, kGateConfidence), 0.05), Change::kUndecided);
 }
 
 TEST(Statistics, TheFrontHasNoBeatenPoint) {

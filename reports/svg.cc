@@ -7,7 +7,7 @@
 #include <map>
 #include <set>
 
-#include "model/units.h"
+#include "base/units.h"
 #include "reports/escape.h"
 
 namespace lockstep {

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "model/json.h"
-#include "model/units.h"
+#include "base/json.h"
+#include "base/units.h"
 #include "reports/agent_report.h"
 
 namespace lockstep {
@@ -57,7 +57,7 @@ Table SettingsTable(const SweepReport& report) {
   for (const Setting& setting : report.settings) {
     std::vector<Cell> cells;
     for (const auto& [name, value] : setting.assignments) cells.emplace_back(value);
-    cells.push_back(OutcomeCell(setting.right() ? setting.rows.front() : *setting.Troubled()));
+    cells.push_back(OutcomeCell(setting.right() ? setting.rows.front() : *setting.FirstNotRight()));
     if (setting.right()) {
       cells.insert(cells.end(), {Figure(setting.Rate().median), IntervalText(setting.Rate()),
                                  std::to_string(setting.Rates().size())});
@@ -65,7 +65,7 @@ Table SettingsTable(const SweepReport& report) {
       cells.insert(cells.end(), {Mebibytes(report.MemoryOf(setting)),
                                  fmt::format("{}", fmt::join(standings[table.rows.size()], ", "))});
     } else {
-      cells.push_back(RateCell(*setting.Troubled()));
+      cells.push_back(RateCell(*setting.FirstNotRight()));
     }
     table.rows.push_back(std::move(cells));
   }
@@ -175,7 +175,7 @@ std::string AssignmentsText(const Assignments& assignments) {
   return text;
 }
 
-const BenchRow* Setting::Troubled() const {
+const BenchRow* Setting::FirstNotRight() const {
   const auto failed = std::ranges::find(rows, Status::kFail, &BenchRow::status);
   if (failed != rows.end()) return &*failed;
   const auto stopped = std::ranges::find(rows, false, &BenchRow::may_go_on);
@@ -184,8 +184,8 @@ const BenchRow* Setting::Troubled() const {
   return unrun == rows.end() ? nullptr : &*unrun;
 }
 
-bool Setting::right() const { return Troubled() == nullptr; }
-Status Setting::status() const { return right() ? Status::kPass : Troubled()->status(); }
+bool Setting::right() const { return FirstNotRight() == nullptr; }
+Status Setting::status() const { return right() ? Status::kPass : FirstNotRight()->status(); }
 
 std::vector<double> Setting::Rates() const {
   size_t rounds = SIZE_MAX;
@@ -278,8 +278,8 @@ Json JsonOf(const SweepReport& report) {
           c[std::string("row_") + key][row.label.Name()] = c["rows"].back()[key];
       }
     } else {
-      c["rows"].push_back(RowJson(*setting.Troubled(), "sweep"));
-      c["detail"] = setting.Troubled()->Trouble();
+      c["rows"].push_back(RowJson(*setting.FirstNotRight(), "sweep"));
+      c["detail"] = setting.FirstNotRight()->Trouble();
       c["outcome"] = c["rows"][0].value("outcome", Json());
     }
     json["cases"].push_back(c);
@@ -311,7 +311,7 @@ Document DocumentOf(const SweepReport& report) {
     if (setting.right()) {
       right_rows.push_back(setting.rows.front());
     } else {
-      ExplainRow(*setting.Troubled(), AssignmentsText(setting.assignments), document);
+      ExplainRow(*setting.FirstNotRight(), AssignmentsText(setting.assignments), document);
     }
   }
   ExplainChecks(right_rows, document);

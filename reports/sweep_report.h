@@ -21,7 +21,7 @@ struct Setting {
   std::vector<BenchRow> rows;
 
   // The first row that failed or else, of those that the engine could have run, is not right.
-  const BenchRow* Troubled() const;
+  const BenchRow* FirstNotRight() const;
   bool right() const;
   Status status() const;
 

@@ -18,7 +18,7 @@ constexpr std::string_view Name(Verdict verdict) {
   return verdict == Verdict::kPass ? "pass" : verdict == Verdict::kFail ? "fail" : "undecided";
 }
 
-constexpr std::string_view Shouted(Verdict verdict) {
+constexpr std::string_view UppercaseName(Verdict verdict) {
   return verdict == Verdict::kPass ? "PASS" : verdict == Verdict::kFail ? "FAIL" : "UNDECIDED";
 }
 

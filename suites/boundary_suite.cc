@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <map>
 
+#include "base/units.h"
 #include "model/maths.h"
-#include "model/units.h"
 #include "suites/suites.h"
 
 namespace lockstep {
@@ -40,22 +40,22 @@ Landmarks LandmarksFrom(const Config& config, int64_t from) {
 }
 
 // There may be a cut before each of `places` tokens, from the offset `first` on.
-void EveryCut(CaseWriter& writer, bool planted, int64_t first, int64_t places) {
+void EveryCut(CaseBuilder& builder, bool planted, int64_t first, int64_t places) {
   for (int64_t cuts = 0; cuts < int64_t{1} << places; ++cuts) {
-    writer.Begin(planted ? first - 1 : 0);
+    builder.Begin(planted ? first - 1 : 0);
     for (int64_t i = 0; i < places; ++i) {
       if ((cuts >> i & 1) == 0) continue;
-      const bool long_prefix = writer.offset() == 0 && first > places;
-      writer.Feed(first + i - writer.offset(), long_prefix ? Logits::kLast : Logits::kAll);
+      const bool long_prefix = builder.offset() == 0 && first > places;
+      builder.Feed(first + i - builder.offset(), long_prefix ? Logits::kLast : Logits::kAll);
     }
-    writer.Feed(first + places + 1 - writer.offset(), Logits::kAll);
+    builder.Feed(first + places + 1 - builder.offset(), Logits::kAll);
   }
 }
 
 }  // namespace
 
 std::vector<Case> BoundaryCases(const Scope& scope) {
-  const Stretch shared = scope.Take(1);
+  const TokenRange shared = scope.Take(1);
   // The landmarks near position 0 are the same in every context, so the shortest takes them.
   Landmarks landmarks = scope.first ? LandmarksFrom(scope.config, 0) : Landmarks();
   if (scope.midway()) landmarks.merge(LandmarksFrom(scope.config, shared.start + 2));
@@ -72,10 +72,10 @@ std::vector<Case> BoundaryCases(const Scope& scope) {
     const bool on_shared =
         first > shared.start && end - shared.start <= std::min(shared.length, longest);
     const int64_t start = on_shared ? shared.start : first - 1;
-    CaseWriter writer(scope, {start, end - start}, "mixed",
-                      fmt::format("every cut around {} at {}", what, WithCommas(position)));
-    EveryCut(writer, start > 0, first - start, places);
-    writer.AddTo(cases);
+    CaseBuilder builder(scope, {start, end - start}, "mixed",
+                        fmt::format("every cut around {} at {}", what, WithCommas(position)));
+    EveryCut(builder, start > 0, first - start, places);
+    builder.AddTo(cases);
   }
   return cases;
 }

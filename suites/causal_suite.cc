@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <set>
 
-#include "model/units.h"
+#include "base/units.h"
 #include "suites/suites.h"
 
 namespace lockstep {
@@ -15,21 +15,21 @@ std::vector<Case> CausalCases(const Scope& scope) {
 
   std::vector<Case> cases;
   for (const int64_t size : sizes) {
-    const Stretch stretch = scope.Take(size + 2);
+    const TokenRange stretch = scope.Take(size + 2);
     // After a full ring, where a block that enters it too early overwrites what it needs.
     const int64_t prefix =
         stretch.start > 0 ? 1 : std::min(stretch.length - size, 2 * scope.config.window + 1);
-    CaseWriter writer(scope, stretch, std::to_string(size),
-                      fmt::format("block of {} at {}", size, WithCommas(stretch.start + prefix)));
+    CaseBuilder builder(scope, stretch, std::to_string(size),
+                        fmt::format("block of {} at {}", size, WithCommas(stretch.start + prefix)));
     // This cut parts a pair.
     std::set<int64_t> cuts = {size / 2 +
                               (size > 2 && (stretch.start + prefix + size / 2) % 2 == 0 ? 1 : 0)};
     if (!scope.far()) {
       cuts.insert({1, size / 2, size - 1});
-      writer.Begin(prefix).Block(size);
+      builder.Begin(prefix).Block(size);
     }
-    for (const int64_t kept : cuts) writer.Begin(prefix).Stray(size, kept);
-    writer.AddTo(cases);
+    for (const int64_t kept : cuts) builder.Begin(prefix).Stray(size, kept);
+    builder.AddTo(cases);
   }
   return cases;
 }

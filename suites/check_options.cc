@@ -1,7 +1,7 @@
 #include "suites/check_options.h"
 
-#include "model/error.h"
-#include "model/units.h"
+#include "base/error.h"
+#include "base/units.h"
 
 namespace lockstep {
 

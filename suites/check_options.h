@@ -20,7 +20,7 @@ struct CheckOptions {
   std::optional<double> minutes;
   uint64_t seed = 0;
   Knobs knobs;
-  double least_patience = 60;  // Seconds of silence before a subject can count as hung.
+  double least_timeout = 60;  // Seconds of silence before a subject can count as hung.
   // Is told, often, how many of how many cases are done and what is going on.
   std::function<void(size_t, size_t, const std::string&)> progress = [](size_t, size_t,
                                                                         const std::string&) {};

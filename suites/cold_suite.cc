@@ -8,14 +8,14 @@ namespace lockstep {
 
 std::vector<Case> ColdCases(const Scope& scope) {
   std::vector<Case> cases;
-  const Stretch whole = scope.Take(1);
+  const TokenRange whole = scope.Take(1);
   const auto add = [&](const std::string& name, const Knobs& knobs, Logits logits, int64_t most) {
-    CaseWriter writer(scope, {whole.start, std::min(whole.length, most)}, "whole", name);
-    writer.knobs() = knobs;
-    writer.Begin();
+    CaseBuilder builder(scope, {whole.start, std::min(whole.length, most)}, "whole", name);
+    builder.knobs() = knobs;
+    builder.Begin();
     // Without logits for all, late layers are left out, and the speed is another matter.
-    logits == Logits::kAll ? writer.Block(writer.left()) : writer.Feed(writer.left(), logits);
-    writer.AddTo(cases, true);
+    logits == Logits::kAll ? builder.Block(builder.left()) : builder.Feed(builder.left(), logits);
+    builder.AddTo(cases, true);
   };
   const auto with = [&](auto Knobs::*field, auto value) {
     Knobs knobs = scope.knobs;

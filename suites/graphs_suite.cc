@@ -18,35 +18,35 @@ std::vector<Case> GraphsCases(const Scope& scope) {
   const int64_t middling = *std::ranges::lower_bound(scope.blocks, std::min<int64_t>(2, longest));
   for (const int64_t size : std::set<int64_t>{
            1, std::min({middling, longest, std::max<int64_t>(scope.length / 8, 2)})}) {
-    const Stretch stretch = scope.Take(2 * kBlocks * size + 1);
+    const TokenRange stretch = scope.Take(2 * kBlocks * size + 1);
     // From the start of a sequence, this goes from where all rows are picked to where they are not.
     const int64_t onward =
         std::clamp<int64_t>(4 * scope.config.index_topk + 1, 1,
                             std::max<int64_t>(stretch.length - 2 * kBlocks * size, 1));
     for (const std::string graphs : {"on", "off"}) {
-      CaseWriter writer(scope, stretch, std::to_string(size),
-                        fmt::format("blocks of {}, graphs {}", size, graphs));
+      CaseBuilder builder(scope, stretch, std::to_string(size),
+                          fmt::format("blocks of {}, graphs {}", size, graphs));
       const auto blocks = [&](int64_t count) {
         for (int64_t i = 0; i < count; ++i)
-          graphs == "on" ? writer.Block(size) : writer.Feed(size, Logits::kAll);
+          graphs == "on" ? builder.Block(size) : builder.Feed(size, Logits::kAll);
       };
-      writer.knobs().graphs = graphs;
+      builder.knobs().graphs = graphs;
       // With shards nothing is captured.
-      writer.knobs().shards = Knobs().shards;
-      writer.knobs().relay.clear();
-      writer.knobs().replay_block = std::max(size, writer.knobs().replay_block);
-      writer.knobs().prealloc_tokens = 0;  // So the caches grow with every block.
-      writer.Begin();
+      builder.knobs().shards = Knobs().shards;
+      builder.knobs().relay.clear();
+      builder.knobs().replay_block = std::max(size, builder.knobs().replay_block);
+      builder.knobs().prealloc_tokens = 0;  // So the caches grow with every block.
+      builder.Begin();
       blocks(kBlocks);
-      writer.Do(Step::Kind::kSave).Feed(onward, Logits::kLast);
+      builder.Do(Step::Kind::kSave).Feed(onward, Logits::kLast);
       blocks(kBlocks);
-      writer.Do(Step::Kind::kBeginOther).Stray(size).Do(Step::Kind::kRestore);
+      builder.Do(Step::Kind::kBeginOther).Stray(size).Do(Step::Kind::kRestore);
       blocks(1);
-      writer.Do(Step::Kind::kSwitch).Begin();
+      builder.Do(Step::Kind::kSwitch).Begin();
       blocks(kBlocks);
-      writer.Do(Step::Kind::kSwitch);
+      builder.Do(Step::Kind::kSwitch);
       blocks(1);
-      writer.AddTo(cases);
+      builder.AddTo(cases);
     }
   }
   return cases;

@@ -1,9 +1,10 @@
-// Conversations through the prefix cache. suites/conversation.h says what they are held to.
+// Conversations through the prefix cache. harness/cases/prompt_checker.h says what they are held
+// to.
 #include <fmt/core.h>
 
 #include <algorithm>
 
-#include "model/units.h"
+#include "base/units.h"
 #include "suites/suites.h"
 
 namespace lockstep {
@@ -17,18 +18,18 @@ constexpr int64_t kPortReplay = 6883;
 constexpr int64_t kLongestConversation = 2400;  // More than two of the store's pages.
 constexpr int64_t kShortestConversation = 32;
 
-CaseWriter NewConversation(const Scope& scope, int64_t length, int64_t block,
-                           const std::string& name) {
-  CaseWriter writer(scope, {0, length}, std::to_string(block),
-                    fmt::format("{}, blocks of {}", name, block));
+CaseBuilder NewConversation(const Scope& scope, int64_t length, int64_t block,
+                            const std::string& name) {
+  CaseBuilder builder(scope, {0, length}, std::to_string(block),
+                      fmt::format("{}, blocks of {}", name, block));
   const Knobs defaults;
-  writer.knobs().replay_block = block;
-  writer.knobs().anchor_stride = defaults.anchor_stride;
-  writer.knobs().anchors_per_prompt = defaults.anchors_per_prompt;
-  writer.knobs().guard_tokens = defaults.guard_tokens;
+  builder.knobs().replay_block = block;
+  builder.knobs().anchor_stride = defaults.anchor_stride;
+  builder.knobs().anchors_per_prompt = defaults.anchors_per_prompt;
+  builder.knobs().guard_tokens = defaults.guard_tokens;
   // Its tokens are fed, so it cannot stand in a planted context's column.
-  if (scope.context.planted) writer.draft().label.context = std::min<int64_t>(length, 1 << 16);
-  return writer;
+  if (scope.context.planted) builder.draft().label.context = std::min<int64_t>(length, 1 << 16);
+  return builder;
 }
 
 // The anchors lie at odd and even positions, and the knobs are in proportion to `length`.
@@ -36,10 +37,10 @@ void AddConversations(const Scope& scope, int64_t length, std::vector<Case>& cas
   const int64_t guard = length / 32 | 1;
   const int64_t stride = length / 8 | 1;
   const auto begin = [&](int64_t block, const std::string& name) {
-    CaseWriter writer = NewConversation(scope, length, block, name);
-    writer.knobs().guard_tokens = guard;
-    writer.knobs().anchor_stride = stride;
-    return writer;
+    CaseBuilder builder = NewConversation(scope, length, block, name);
+    builder.knobs().guard_tokens = guard;
+    builder.knobs().anchor_stride = stride;
+    return builder;
   };
   for (const int64_t block : scope.blocks) {
     // Single steps get a short turn.
@@ -63,7 +64,7 @@ void AddConversations(const Scope& scope, int64_t length, std::vector<Case>& cas
       .AddTo(cases);
 
   // One token after an anchor, every row of that anchor still shows in the state.
-  CaseWriter anchors = begin(block, "one token after each anchor of a cold prefill");
+  CaseBuilder anchors = begin(block, "one token after each anchor of a cold prefill");
   anchors.Prompt(length);
   for (int64_t i = 0; i < anchors.knobs().anchors_per_prompt; ++i) {
     const int64_t anchor = length - guard - i * stride;

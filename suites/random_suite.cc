@@ -1,8 +1,8 @@
 // Deterministic simulation: a seed draws a model's shape, the knobs, and everything that happens.
 #include <algorithm>
 
+#include "base/json.h"
 #include "kernels/cpu/cpu_backend.h"
-#include "model/json.h"
 #include "model/random.h"
 #include "suites/suites.h"
 
@@ -71,13 +71,13 @@ Json DrawShape(Random& random) {
   return shape;
 }
 
-void DrawKnobs(Random& random, const Line& line, Knobs& knobs) {
+void DrawKnobs(Random& random, const TokenStream& stream, Knobs& knobs) {
   const std::vector<std::string> isas = AvailableIsas();
   // Each draw is made whatever the machine has, so a seed gives the same steps everywhere.
   const uint64_t isa = random.Bits();
   knobs.isa = isa % 8 == 0 ? isas[isa / 8 % isas.size()] : knobs.isa;
   knobs.chunk_tokens = OneOf<int64_t>(random, {UpTo(random, 100), 2048});
-  knobs.prealloc_tokens = OneOf<int64_t>(random, {0, line.start + UpTo(random, 100), 131072});
+  knobs.prealloc_tokens = OneOf<int64_t>(random, {0, stream.start + UpTo(random, 100), 131072});
   knobs.threads = random.Between(1, 4);
   knobs.replay_block = UpTo(random, 64);
   knobs.anchor_stride = UpTo(random, 64);
@@ -85,14 +85,14 @@ void DrawKnobs(Random& random, const Line& line, Knobs& knobs) {
   knobs.guard_tokens = UpTo(random, 32) - 1;
 }
 
-Step DrawStep(Random& random, const Line& line) {
+Step DrawStep(Random& random, const TokenStream& stream) {
   using Kind = Step::Kind;
   Step step{
       OneOf(random, {Kind::kFeed, Kind::kFeed, Kind::kFeed, Kind::kFeed, Kind::kFeed, Kind::kFeed,
                      Kind::kStray, Kind::kBegin, Kind::kBeginOther, Kind::kSave, Kind::kSave,
                      Kind::kRestore, Kind::kRestore, Kind::kRestoreDamaged, Kind::kReopen,
                      Kind::kSwitch, Kind::kSwitch, Kind::kPrompt, Kind::kPrompt})};
-  if (step.kind == Kind::kPrompt && line.start > 0) step.kind = Kind::kFeed;
+  if (step.kind == Kind::kPrompt && stream.start > 0) step.kind = Kind::kFeed;
   if (step.kind == Kind::kBegin) step.count = UpTo(random, 40) - 1;
   if (step.kind != Kind::kFeed && step.kind != Kind::kStray && step.kind != Kind::kPrompt)
     return step;
@@ -122,11 +122,11 @@ std::vector<Step> DrawExtreme(Random& random, int64_t number, Json& shape, Case&
       shape.update({{"candidate_topk_blocks", random.Between(150, 250)},
                     {"candidate_block_size", random.Between(5, 9)},
                     {"index_topk", random.Between(100, 300)}});
-      c.line.start = random.Between(5000, 9000);
+      c.stream.start = random.Between(5000, 9000);
       return {};
     case 2: {  // Anchors past a page of the store, with groups that lie across its border.
       two_layers(OneOf(random, {3, 5, 7}));
-      c.line.start = 0;
+      c.stream.start = 0;
       c.knobs.anchors_per_prompt = random.Between(1, 4);
       const int64_t length = random.Between(1070, 1200);
       return {{Step::Kind::kPrompt, length, Logits::kLast, length},
@@ -138,7 +138,7 @@ std::vector<Step> DrawExtreme(Random& random, int64_t number, Json& shape, Case&
                     {"head_dim", 128},
                     {"sliding_window", 70}});
       c.knobs.threads = random.Between(2, 4);
-      c.line.start = random.Between(100, 3000);
+      c.stream.start = random.Between(100, 3000);
       return {{Step::Kind::kFeed, 1, Logits::kAll}, {Step::Kind::kFeed, 2, Logits::kAll}};
     case 6:  // Rows too long for one block of a product.
       two_layers(2);
@@ -156,20 +156,20 @@ Case RandomCase(const Knobs& knobs, uint64_t seed, int64_t number) {
   Case c;
   c.label = {"random", fmt::format("case {} of seed {}", number, seed), "mixed", 0};
   Json shape = DrawShape(random);
-  c.line.seed = random.Below(1'000'000'000);
-  c.line.start =
+  c.stream.seed = random.Below(1'000'000'000);
+  c.stream.start =
       OneOf<int64_t>(random, {0, 0, UpTo(random, 3000), UpTo(random, kRandomContext - 3000)});
   c.knobs = knobs;
-  DrawKnobs(random, c.line, c.knobs);
+  DrawKnobs(random, c.stream, c.knobs);
   c.steps = {{Step::Kind::kBegin}, {Step::Kind::kFeed, UpTo(random, 100), Logits::kAll}};
   std::ranges::copy(DrawExtreme(random, number, shape, c), std::back_inserter(c.steps));
   c.shape = DumpJson(shape);
-  Walker walker;
-  for (const Step& step : c.steps) walker.Take(step);
+  StepCursor cursor;
+  for (const Step& step : c.steps) cursor.Take(step);
   for (const int64_t steps = random.Between(6, 24); std::ssize(c.steps) < steps;) {
-    const Step step = DrawStep(random, c.line);
-    if (!walker.CanTake(step)) continue;
-    walker.Take(step);
+    const Step step = DrawStep(random, c.stream);
+    if (!cursor.CanTake(step)) continue;
+    cursor.Take(step);
     c.steps.push_back(step);
   }
   return c;

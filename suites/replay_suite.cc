@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <set>
 
+#include "base/units.h"
 #include "model/random.h"
-#include "model/units.h"
 #include "suites/suites.h"
 
 namespace lockstep {
@@ -15,17 +15,17 @@ constexpr int64_t kMostTokensFar = 12;
 constexpr int64_t kMostMixedFar = 96;
 
 // Feeds a prefix that ends at a position of this parity, and leaves room for a block.
-CaseWriter AfterPrefix(const Scope& scope, int64_t block, int64_t parity, const std::string& label,
-                       const std::string& what) {
-  const Stretch stretch = scope.Take(block + 2);
+CaseBuilder AfterPrefix(const Scope& scope, int64_t block, int64_t parity, const std::string& label,
+                        const std::string& what) {
+  const TokenRange stretch = scope.Take(block + 2);
   int64_t prefix = stretch.start > 0 ? 1
                                      : std::clamp<int64_t>(stretch.length * (parity + 1) / 3, 1,
                                                            stretch.length - block - 1);
   if ((stretch.start + prefix) % 2 != parity) ++prefix;
-  CaseWriter writer(scope, stretch, label,
-                    fmt::format("{} from {}", what, WithCommas(stretch.start + prefix)));
-  writer.BeginDirty().Feed(prefix, parity == 0 ? Logits::kLast : Logits::kNone);
-  return writer;
+  CaseBuilder builder(scope, stretch, label,
+                      fmt::format("{} from {}", what, WithCommas(stretch.start + prefix)));
+  builder.BeginDirty().Feed(prefix, parity == 0 ? Logits::kLast : Logits::kNone);
+  return builder;
 }
 
 // From the snapshots that the one pass leaves on its way.
@@ -35,11 +35,11 @@ void AddPowersOfTwo(const Scope& scope, std::vector<Case>& cases) {
     if (scope.Covers(power)) positions.insert(power);
   }
   for (const int64_t position : positions) {
-    const Stretch stretch = scope.Around(position, scope.FullLength());
+    const TokenRange stretch = scope.Around(position, scope.FullLength());
     for (const int64_t size : scope.blocks) {
-      CaseWriter(scope, stretch, std::to_string(size),
-                 fmt::format("blocks of {} over the {} tokens at {}", size,
-                             WithCommas(stretch.length), WithCommas(position)))
+      CaseBuilder(scope, stretch, std::to_string(size),
+                  fmt::format("blocks of {} over the {} tokens at {}", size,
+                              WithCommas(stretch.length), WithCommas(position)))
           .Begin()
           .Blocks(size)
           .AddTo(cases);
@@ -70,15 +70,15 @@ std::vector<Case> ReplayCases(const Scope& scope) {
   }
   for (const int64_t parity : {0, 1}) {
     Random random(scope.seed + parity, "mixed blocks");
-    CaseWriter writer = AfterPrefix(scope, 2, parity, "mixed", "mixed blocks and logits");
-    for (int64_t left = std::min(writer.left(), scope.far() ? kMostMixedFar : kMaxContext);
+    CaseBuilder builder = AfterPrefix(scope, 2, parity, "mixed", "mixed blocks and logits");
+    for (int64_t left = std::min(builder.left(), scope.far() ? kMostMixedFar : kMaxContext);
          left > 0;) {
       const int64_t longest = std::array<int64_t, 3>{3, 17, 2 * window + 2}[random.Below(3)];
       const int64_t size = std::min(random.Between(1, longest), left);
       left -= size;
-      writer.Block(size, static_cast<Logits>(random.Below(3)));
+      builder.Block(size, static_cast<Logits>(random.Below(3)));
     }
-    writer.AddTo(cases);
+    builder.AddTo(cases);
   }
   return cases;
 }

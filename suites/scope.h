@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "suites/case.h"
-#include "suites/subject.h"
+#include "harness/cases/case.h"
+#include "harness/subject/subject.h"
 
 namespace lockstep {
 
@@ -20,7 +20,7 @@ struct Context {
 };
 
 // Part of a line.
-struct Stretch {
+struct TokenRange {
   int64_t start;
   int64_t length;
 };
@@ -53,45 +53,45 @@ struct Scope {
 
   // The shared stretch or, if that is shorter than `least`, a longer one. One that starts midway
   // lies around the context's last position.
-  Stretch Take(int64_t least) const;
+  TokenRange Take(int64_t least) const;
   // These many tokens around `position` or, at the end of the model's context, before it.
-  Stretch Around(int64_t position, int64_t tokens) const;
+  TokenRange Around(int64_t position, int64_t tokens) const;
 };
 
-class CaseWriter {
+class CaseBuilder {
  public:
-  CaseWriter(const Scope& scope, const Stretch& stretch, std::string block, std::string name);
+  CaseBuilder(const Scope& scope, const TokenRange& stretch, std::string block, std::string name);
 
   Knobs& knobs() { return case_.knobs; }
   Case& draft() { return case_; }
-  int64_t offset() const { return walker_.offset(); }
+  int64_t offset() const { return cursor_.offset(); }
   // Tokens up to the end of the stretch.
   int64_t left() const { return stretch_.length - offset(); }
 
-  CaseWriter& Do(Step::Kind kind) { return Add({kind}); }
-  CaseWriter& Begin(int64_t offset = 0) { return Add({Step::Kind::kBegin, offset}); }
+  CaseBuilder& Do(Step::Kind kind) { return Add({kind}); }
+  CaseBuilder& Begin(int64_t offset = 0) { return Add({Step::Kind::kBegin, offset}); }
   // Leaves other tokens' rows in the buffers, then begins. Clean buffers would hide stale rows.
-  CaseWriter& BeginDirty();
+  CaseBuilder& BeginDirty();
   // These three add nothing for a count of 0. Feed() is never timed.
-  CaseWriter& Feed(int64_t count, Logits logits);
-  CaseWriter& Block(int64_t count, Logits logits = Logits::kAll);
-  CaseWriter& Stray(int64_t count, int64_t kept = 0);
+  CaseBuilder& Feed(int64_t count, Logits logits);
+  CaseBuilder& Block(int64_t count, Logits logits = Logits::kAll);
+  CaseBuilder& Stray(int64_t count, int64_t kept = 0);
   // Blocks of this size, up to `total` tokens or the end of the stretch.
-  CaseWriter& Blocks(int64_t size, int64_t total = kMaxContext);
+  CaseBuilder& Blocks(int64_t size, int64_t total = kMaxContext);
 
   // `count` tokens, of which the first `kept` are the trunk's.
-  CaseWriter& Prompt(int64_t count, int64_t kept = kMaxContext, int64_t branch = 0);
+  CaseBuilder& Prompt(int64_t count, int64_t kept = kMaxContext, int64_t branch = 0);
 
   // A case that the model's context is too short for loses its steps, and will be skipped.
   void AddTo(std::vector<Case>& cases, bool needs_reference = false);
 
  private:
-  CaseWriter& Add(const Step& step);
+  CaseBuilder& Add(const Step& step);
 
   const Scope& scope_;
-  Stretch stretch_;
+  TokenRange stretch_;
   Case case_;
-  Walker walker_;
+  StepCursor cursor_;
 };
 
 }  // namespace lockstep

@@ -22,11 +22,11 @@ std::vector<Case> ShardsCases(const Scope& scope) {
                                          fmt::format("1,0,{}", experts - 1),
                                          fmt::format("{},1", experts - 1)};
   for (const std::string& layout : layouts) {
-    CaseWriter writer(scope, scope.Take(3), "mixed", "experts as " + layout);
-    writer.knobs().shards = layout;
+    CaseBuilder builder(scope, scope.Take(3), "mixed", "experts as " + layout);
+    builder.knobs().shards = layout;
     // In a step most shards have nothing to do, and in a block all have.
-    writer.Begin().Block(1).Block(std::min<int64_t>(writer.left() - 1, 67)).Block(1);
-    writer.AddTo(cases);
+    builder.Begin().Block(1).Block(std::min<int64_t>(builder.left() - 1, 67)).Block(1);
+    builder.AddTo(cases);
   }
   return cases;
 }

@@ -1,7 +1,7 @@
 // Save, dirty the state with other tokens, restore, go on.
 #include <algorithm>
 
-#include "model/units.h"
+#include "base/units.h"
 #include "suites/suites.h"
 
 namespace lockstep {
@@ -14,13 +14,13 @@ void AddRefusals(const Scope& scope, std::vector<Case>& cases) {
   for (const SafetensorsFile& file : scope.model.checkpoint->files())
     bytes += file.file().bytes().size();
   for (const bool foreign : {false, true}) {
-    CaseWriter writer(
+    CaseBuilder builder(
         scope, {0, 6}, "refusals",
         foreign ? "a snapshot of a checkpoint one tensor apart" : "a damaged snapshot");
-    if (foreign && bytes > kLargestCopiedModelBytes) writer.draft().shape = "{}";
-    if (scope.context.planted) writer.draft().label.context = 0;
-    writer.Begin(3).Do(Step::Kind::kSave).Feed(2, Logits::kAll);
-    writer.Do(foreign ? Step::Kind::kRestoreForeign : Step::Kind::kRestoreDamaged)
+    if (foreign && bytes > kLargestCopiedModelBytes) builder.draft().shape = "{}";
+    if (scope.context.planted) builder.draft().label.context = 0;
+    builder.Begin(3).Do(Step::Kind::kSave).Feed(2, Logits::kAll);
+    builder.Do(foreign ? Step::Kind::kRestoreForeign : Step::Kind::kRestoreDamaged)
         .Feed(1, Logits::kAll)
         .AddTo(cases);
   }
@@ -32,28 +32,28 @@ std::vector<Case> SnapshotCases(const Scope& scope) {
   using Kind = Step::Kind;
   std::vector<Case> cases;
   for (const int64_t size : scope.blocks) {
-    const Stretch stretch = scope.Take(size + 2);
+    const TokenRange stretch = scope.Take(size + 2);
     for (const int64_t parity : {0, 1}) {
       if (scope.far() && parity == 0 && size != scope.blocks.front()) continue;
       int64_t saved = stretch.start > 0 ? 1 : std::max<int64_t>((stretch.length - size) / 3, 1);
       if ((stretch.start + saved) % 2 != parity) ++saved;
       const int64_t total = std::max<int64_t>(size, scope.far() ? 4 : 64);
-      CaseWriter writer(
+      CaseBuilder builder(
           scope, stretch, std::to_string(size),
           fmt::format("saved at {}, then blocks of {}", WithCommas(stretch.start + saved), size));
-      writer.Begin(saved).Do(Kind::kSave);
+      builder.Begin(saved).Do(Kind::kSave);
       if (parity == 0) {
         // The same text goes on otherwise, past a whole ring; then a new subject has to do.
-        writer.Stray(std::min(writer.left(), scope.config.window + 1)).Do(Kind::kRestore);
-        writer.Feed(1, Logits::kAll).Do(Kind::kReopen);
+        builder.Stray(std::min(builder.left(), scope.config.window + 1)).Do(Kind::kRestore);
+        builder.Feed(1, Logits::kAll).Do(Kind::kReopen);
       } else {
         // Saving changes nothing. Then another text overwrites every row that was saved, and leaves
         // a group open.
-        writer.Feed(1, Logits::kAll)
+        builder.Feed(1, Logits::kAll)
             .Do(Kind::kBeginOther)
             .Stray(std::min(saved + 2, stretch.length));
       }
-      writer.Do(Kind::kRestore).Blocks(size, total).AddTo(cases);
+      builder.Do(Kind::kRestore).Blocks(size, total).AddTo(cases);
     }
   }
   if (scope.first) AddRefusals(scope, cases);

@@ -4,11 +4,11 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/signals.h"
+#include "base/units.h"
 #include "cli/mpi/relay.h"
 #include "engine/shards/messages.h"
 #include "engine/shards/shard.h"
-#include "model/units.h"
-#include "suites/signals.h"
 
 namespace lockstep::cli {
 namespace {

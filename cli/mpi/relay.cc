@@ -5,10 +5,10 @@
 #include <cstring>
 #include <map>
 
+#include "base/error.h"
+#include "base/signals.h"
+#include "base/stopwatch.h"
 #include "engine/shards/rank.h"
-#include "model/error.h"
-#include "model/stopwatch.h"
-#include "suites/signals.h"
 
 namespace lockstep::cli {
 namespace {
@@ -22,7 +22,7 @@ std::string Addressed(std::string message, int64_t engine) {
 class Exchange {
  public:
   Exchange(const World& world, const Knobs& knobs)
-      : world_(world), patience_seconds_(static_cast<double>(knobs.rank_timeout_seconds)) {}
+      : world_(world), timeout_seconds_(static_cast<double>(knobs.rank_timeout_seconds)) {}
 
   // Each rank's reply is fetched even if the engine goes meanwhile. False if it has gone.
   bool Round(int64_t engine, const Socket& socket) const {
@@ -65,13 +65,13 @@ class Exchange {
   std::function<void()> Watch(int rank) const {
     return [rank, clock = WakingClock(), this]() mutable {
       HeldSignals::ThrowIfOneWaits();
-      if (clock.Tick() > patience_seconds_)
-        Refuse("rank {} has been silent for {} s (see DSV41_EP_TIMEOUT)", rank, patience_seconds_);
+      if (clock.Tick() > timeout_seconds_)
+        Refuse("rank {} has been silent for {} s (see DSV41_EP_TIMEOUT)", rank, timeout_seconds_);
     };
   }
 
   const World& world_;
-  double patience_seconds_;
+  double timeout_seconds_;
 };
 
 }  // namespace

@@ -5,9 +5,9 @@
 
 #include <functional>
 
+#include "base/socket.h"
 #include "cli/mpi/world.h"
 #include "engine/knobs.h"
-#include "model/socket.h"
 
 namespace lockstep::cli {
 

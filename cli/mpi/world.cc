@@ -5,8 +5,8 @@
 #include <limits>
 #include <thread>
 
-#include "model/error.h"
-#include "model/stopwatch.h"
+#include "base/error.h"
+#include "base/stopwatch.h"
 
 namespace lockstep::cli {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "model/json.h"
+#include "base/json.h"
 
 namespace lockstep {
 

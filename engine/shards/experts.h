@@ -6,10 +6,10 @@
 #include <optional>
 #include <vector>
 
+#include "base/socket.h"
 #include "engine/knobs.h"
 #include "engine/shards/messages.h"
 #include "engine/shards/shard.h"
-#include "model/socket.h"
 
 namespace lockstep {
 

@@ -1,6 +1,6 @@
 #include "engine/shards/messages.h"
 
-#include "model/digest.h"
+#include "base/digest.h"
 
 namespace lockstep {
 

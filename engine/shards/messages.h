@@ -9,8 +9,8 @@
 #include <cstring>
 #include <string>
 
+#include "base/error.h"
 #include "model/checkpoint.h"
-#include "model/error.h"
 
 namespace lockstep {
 

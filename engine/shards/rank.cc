@@ -1,9 +1,9 @@
 #include "engine/shards/rank.h"
 
+#include "base/json.h"
 #include "engine/runtime.h"
 #include "engine/shards/messages.h"
 #include "engine/shards/shard.h"
-#include "model/json.h"
 
 namespace lockstep {
 

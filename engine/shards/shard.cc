@@ -3,7 +3,7 @@
 #include <numeric>
 #include <sstream>
 
-#include "model/error.h"
+#include "base/error.h"
 
 namespace lockstep {
 

@@ -4,7 +4,7 @@
 #include <charconv>
 #include <cstring>
 
-#include "model/error.h"
+#include "base/error.h"
 #include "model/maths.h"
 
 namespace lockstep {

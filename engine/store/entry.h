@@ -9,9 +9,9 @@
 #include <string>
 #include <vector>
 
+#include "base/summed_file.h"
 #include "engine/live_state.h"
 #include "engine/snapshot.h"
-#include "model/summed_file.h"
 
 namespace lockstep {
 

@@ -10,8 +10,8 @@
 #include <cmath>
 #include <thread>
 
-#include "model/error.h"
-#include "model/stopwatch.h"
+#include "base/error.h"
+#include "base/stopwatch.h"
 
 namespace lockstep {
 namespace {

@@ -9,9 +9,9 @@
 #include <memory>
 #include <set>
 
+#include "base/error.h"
 #include "engine/knobs.h"
 #include "engine/store/entry.h"
-#include "model/error.h"
 
 namespace lockstep {
 

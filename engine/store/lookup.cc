@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <deque>
 
-#include "model/error.h"
+#include "base/error.h"
 
 namespace lockstep {
 namespace {

@@ -6,9 +6,9 @@
 #include <algorithm>
 #include <thread>
 
+#include "base/error.h"
 #include "kernels/cpu/kernels.h"
 #include "kernels/host_memory.h"
-#include "model/error.h"
 
 namespace lockstep {
 namespace {

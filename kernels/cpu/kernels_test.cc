@@ -1,4 +1,4 @@
-// The kernels with tails and edge cases of their own. suites/equality_test.cc covers the rest.
+// The kernels with tails and edge cases of their own. tests/equality_test.cc covers the rest.
 #include "kernels/cpu/cpu_backend.h"
 #include "model/random.h"
 #include "model/synth_weights.h"

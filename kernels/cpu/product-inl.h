@@ -9,9 +9,9 @@
 #include <algorithm>
 #include <vector>
 
+#include "base/error.h"
 #include "kernels/cpu/few_rows-inl.h"
 #include "kernels/cpu/many_rows-inl.h"
-#include "model/error.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::cpu::HWY_NAMESPACE {

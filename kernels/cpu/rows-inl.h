@@ -8,8 +8,8 @@
 
 #include <algorithm>
 
+#include "base/error.h"
 #include "kernels/cpu/codes-inl.h"
-#include "model/error.h"
 #include "model/rotation.h"
 
 HWY_BEFORE_NAMESPACE();

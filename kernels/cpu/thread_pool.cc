@@ -5,7 +5,7 @@
 #include <system_error>
 #include <utility>
 
-#include "model/error.h"
+#include "base/error.h"
 
 namespace lockstep::cpu {
 namespace {

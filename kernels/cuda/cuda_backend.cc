@@ -4,8 +4,8 @@
 #include <optional>
 #include <vector>
 
+#include "base/error.h"
 #include "kernels/cuda/tensor_products.h"
-#include "model/error.h"
 
 namespace lockstep {
 namespace {

@@ -1,7 +1,7 @@
 // In place of gpu/, in a build without the CUDA Toolkit.
 
+#include "base/error.h"
 #include "kernels/cuda/device.h"
-#include "model/error.h"
 
 namespace lockstep::cuda {
 

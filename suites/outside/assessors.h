@@ -4,7 +4,7 @@
 
 #include <memory>
 
-#include "suites/outside/trial.h"
+#include "suites/outside/case_groups.h"
 #include "suites/probes/probe.h"
 
 namespace lockstep {

@@ -4,14 +4,14 @@
 
 #include <algorithm>
 
-#include "model/digest.h"
+#include "base/digest.h"
+#include "base/stopwatch.h"
+#include "base/units.h"
+#include "harness/subject/provenance.h"
 #include "model/presets.h"
-#include "model/stopwatch.h"
-#include "model/units.h"
 #include "suites/outside/session.h"
 #include "suites/probes/design.h"
 #include "suites/probes/probe.h"
-#include "suites/provenance.h"
 
 namespace lockstep {
 namespace {
@@ -40,8 +40,8 @@ bool IsEssential(const Case& c) {
   return std::ranges::count(kSchedules, c.label.block) > 0;
 }
 
-TrialSettings SettingsFor(const Model& model, const CheckOptions& options) {
-  TrialSettings settings{model, options.knobs, options.blocks, kPortCapacity, options.seed};
+OutsideSettings SettingsFor(const Model& model, const CheckOptions& options) {
+  OutsideSettings settings{model, options.knobs, options.blocks, kPortCapacity, options.seed};
   if (options.blocks.empty() || std::ranges::max(options.blocks) > 1 << 16)
     Refuse("--blocks: with --engine, sizes go up to 64k");
   if (!options.contexts.empty()) settings.context = 1024;
@@ -57,7 +57,7 @@ TrialSettings SettingsFor(const Model& model, const CheckOptions& options) {
 
 // A store that starts empty and, unless the user has set one, a capacity that the far probe
 // outgrows.
-void SetKnobs(Launcher& launcher, const TrialSettings& settings) {
+void SetKnobs(Launcher& launcher, const OutsideSettings& settings) {
   launcher.environment.emplace("DSV41_EP_PREALLOC_TOKENS",
                                std::to_string(std::min(settings.context, kPortCapacity)));
   launcher.environment["DSV41_PREFIX_CACHE_DIR"] = launcher.scratch.path() / "store";
@@ -65,7 +65,7 @@ void SetKnobs(Launcher& launcher, const TrialSettings& settings) {
 }
 
 // A trial's folder keeps its name from run to run, so that an engine can cache a conversion of it.
-Path FolderOf(const Trial& trial, const TrialSettings& settings) {
+Path FolderOf(const CaseGroup& trial, const OutsideSettings& settings) {
   const std::string key = fmt::format("{} {} {}", kProbeVersion, trial.name,
                                       DumpJson(ShapeAtWidthsOf(settings.model.config())));
   return Path(settings.knobs.cache_dir) / "probes" /
@@ -78,11 +78,11 @@ class OutsideCheck {
       : launcher_(launcher),
         options_(options),
         settings_(SettingsFor(model, options)),
-        trials_(OutsideTrials(settings_)),
+        trials_(OutsideGroups(settings_)),
         out_(std::move(out)),
         allowed_(60 * options.minutes.value_or(kOutsideMinutes)) {
     std::set<std::string> known = {"cold", "replay", "causal", "boundary", "snapshot"};
-    for (const Trial& trial : trials_) known.insert(trial.suite);
+    for (const CaseGroup& trial : trials_) known.insert(trial.suite);
     for (const std::string& name : options.suites) {
       if (!known.contains(name))
         Refuse("--suites: '{}' is no suite for --engine; there are {}", Excerpt(name),
@@ -96,9 +96,9 @@ class OutsideCheck {
     report_.engine = Excerpt(launcher_.command);
     report_.engine_command = launcher_.command;
     double weight = 0;
-    for (const Trial& trial : trials_) weight += trial.weight;
+    for (const CaseGroup& trial : trials_) weight += trial.weight;
     while (done_ < trials_.size()) {
-      const Trial trial = trials_[done_];
+      const CaseGroup trial = trials_[done_];
       if (!RunTrial(trial, stopwatch_.seconds() +
                                (allowed_ - stopwatch_.seconds()) * trial.weight / weight))
         continue;
@@ -118,14 +118,14 @@ class OutsideCheck {
   }
 
  private:
-  bool IsWanted(const Trial& trial, const Case& c) const {
+  bool IsWanted(const CaseGroup& trial, const Case& c) const {
     const auto asks_for = [&](const std::string& suite) {
       return suite == trial.suite || IsSchedule(suite, c.label.block);
     };
     return options_.suites.empty() || std::ranges::any_of(options_.suites, asks_for);
   }
 
-  std::vector<Case> CasesOf(const Trial& trial, const std::set<std::string>& can) const {
+  std::vector<Case> CasesOf(const CaseGroup& trial, const std::set<std::string>& can) const {
     std::vector<Case> cases = trial.cases(can);
     const bool any = std::ranges::any_of(cases, [&](const Case& c) { return IsWanted(trial, c); });
     std::erase_if(cases, [&](const Case& c) {
@@ -160,7 +160,8 @@ class OutsideCheck {
   }
 
   // False, with each case accounted for, if the engine cannot be started on this trial.
-  bool Start(const Trial& trial, const std::vector<Case>& cases, std::optional<Session>& session) {
+  bool Start(const CaseGroup& trial, const std::vector<Case>& cases,
+             std::optional<Session>& session) {
     std::string reason = breakdowns_ >= kMostBreakdowns ? "the engine has broken down too often"
                          : stopwatch_.seconds() > LastMoment() ? std::string(kOutOfTime)
                                                                : "";
@@ -202,12 +203,12 @@ class OutsideCheck {
         fmt::format("The engine's context is {} tokens, so the far probes cross {} in place of {}.",
                     WithCommas(max_context), WithCommas(most), WithCommas(settings_.context)));
     settings_.context = most;
-    trials_ = OutsideTrials(settings_);
+    trials_ = OutsideGroups(settings_);
     return true;
   }
 
   // False if the trials have changed, and this one is to begin again.
-  bool RunTrial(const Trial& trial, double until) {
+  bool RunTrial(const CaseGroup& trial, double until) {
     const std::set<std::string> everything = {"blocks", "all_logits", "snapshots", "prompt"};
     std::vector<Case> cases = CasesOf(trial, can_.value_or(everything));
     const auto is_possible = [](const Case& c) { return c.lacking.empty(); };
@@ -263,8 +264,8 @@ class OutsideCheck {
 
   Launcher& launcher_;
   const CheckOptions& options_;
-  TrialSettings settings_;
-  std::vector<Trial> trials_;
+  OutsideSettings settings_;
+  std::vector<CaseGroup> trials_;
   Path out_;
   double allowed_;
   Stopwatch stopwatch_;
@@ -288,18 +289,18 @@ CheckReport CheckOutside(const Model& model, Launcher& launcher, const CheckOpti
 
 CaseResult ReplayOutside(const Model& model, Launcher& launcher, const Repro& repro) {
   Case c = repro.c;
-  if (c.line.planted()) return Skipped(c, "the protocol cannot plant a state");
-  if (c.line.start > 0) Refuse("a case for an outside engine must start at 0");
+  if (c.stream.planted()) return Skipped(c, "the protocol cannot plant a state");
+  if (c.stream.start > 0) Refuse("a case for an outside engine must start at 0");
   for (const Knob& knob : KnobTable()) {
     if (IsReplayed(knob) && knob.Get(c.knobs) != knob.Get(Knobs()))
       launcher.environment[std::string(knob.name)] = knob.Get(c.knobs);
   }
-  const TrialSettings settings{
-      model, c.knobs, {std::clamp<int64_t>(c.End(), 1, 1 << 16)}, repro.context, c.line.seed};
-  const std::vector<Trial> trials =
+  const OutsideSettings settings{
+      model, c.knobs, {std::clamp<int64_t>(c.End(), 1, 1 << 16)}, repro.context, c.stream.seed};
+  const std::vector<CaseGroup> trials =
       c.probe.empty() ? std::vector{ReferenceTrial(settings, c.End() + c.TokensFed())}
-                      : OutsideTrials(settings);
-  const auto trial = std::ranges::find(trials, c.probe, &Trial::name);
+                      : OutsideGroups(settings);
+  const auto trial = std::ranges::find(trials, c.probe, &CaseGroup::name);
   if (trial == trials.end()) Refuse("there is no probe '{}'", Excerpt(c.probe));
   SetKnobs(launcher, settings);
   CaseResult result = Session(launcher, *trial, FolderOf(*trial, settings))

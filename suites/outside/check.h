@@ -2,9 +2,9 @@
 #ifndef LOCKSTEP_SUITES_OUTSIDE_CHECK_H_
 #define LOCKSTEP_SUITES_OUTSIDE_CHECK_H_
 
+#include "harness/diagnosis/repro_file.h"
+#include "harness/protocol/remote_subject.h"
 #include "suites/check_options.h"
-#include "suites/diagnosis/repro_file.h"
-#include "suites/outside/remote.h"
 
 namespace lockstep {
 

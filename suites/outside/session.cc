@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/stopwatch.h"
+#include "base/units.h"
 #include "golden/compare.h"
-#include "model/stopwatch.h"
-#include "model/units.h"
-#include "suites/mismatch.h"
+#include "harness/cases/mismatch.h"
 
 namespace lockstep {
 namespace {
@@ -15,7 +15,7 @@ namespace {
 std::string Circumstances(const Case& c, size_t index, int64_t position) {
   const Step& step = c.steps[index];
   if (step.kind != Step::Kind::kFeed && step.kind != Step::Kind::kStray)
-    return "at " + StepText(step, c.line);
+    return "at " + StepText(step, c.stream);
   std::string text = position == 0 ? fmt::format("in a first feed of {}", WithCommas(step.count))
                      : step.count == 1
                          ? fmt::format("in a single step at {}", WithCommas(position))
@@ -31,7 +31,7 @@ std::string Circumstances(const Case& c, size_t index, int64_t position) {
 
 }  // namespace
 
-Session::Session(Launcher& launcher, const Trial& trial, const Path& folder)
+Session::Session(Launcher& launcher, const CaseGroup& trial, const Path& folder)
     : launcher_(launcher),
       trial_(trial),
       model_(trial.model(folder)),
@@ -42,8 +42,8 @@ RemoteSubject& Session::engine() {
 }
 
 CaseResult Session::Run(Case& c, const GoOn& go_on) {
-  text_ = assessor_->Text(c.line.seed);
-  other_text_ = assessor_->Text(c.line.seed + 1);
+  text_ = assessor_->Text(c.stream.seed);
+  other_text_ = assessor_->Text(c.stream.seed + 1);
   CaseResult result = Skipped(c, "");
   result.against = assessor_->against();
   breakdown_.reset();
@@ -51,19 +51,19 @@ CaseResult Session::Run(Case& c, const GoOn& go_on) {
   assessor_->Begin();
   std::optional<Finding> finding;
   std::string doing;
-  Walker walker;
+  StepCursor cursor;
   size_t taken = 0;
   bool finished = false;
   try {
     for (; taken < c.steps.size() && !finding; ++taken) {
-      doing = Circumstances(c, taken, walker.offset());
+      doing = Circumstances(c, taken, cursor.offset());
       if (!go_on(doing))
         return Skipped(c, fmt::format("{}{}", kOutOfTime,
-                                      walker.offset() > 4096
-                                          ? "; it came to position " + WithCommas(walker.offset())
+                                      cursor.offset() > 4096
+                                          ? "; it came to position " + WithCommas(cursor.offset())
                                           : ""));
-      finding = Take(c.steps[taken], walker, result);
-      walker.Take(c.steps[taken]);
+      finding = Take(c.steps[taken], cursor, result);
+      cursor.Take(c.steps[taken]);
     }
     const std::optional<Finding> overall =
         result.logit_rows > 0 ? assessor_->End(result) : std::nullopt;
@@ -101,9 +101,10 @@ std::vector<int32_t> Session::Branched(int64_t kept) const {
   return text;
 }
 
-std::optional<Finding> Session::Take(const Step& step, const Walker& walker, CaseResult& result) {
+std::optional<Finding> Session::Take(const Step& step, const StepCursor& cursor,
+                                     CaseResult& result) {
   using Kind = Step::Kind;
-  const int64_t at = step.kind == Kind::kPrompt ? 0 : walker.offset();
+  const int64_t at = step.kind == Kind::kPrompt ? 0 : cursor.offset();
   if (step.kind != Kind::kBegin && at + step.count > std::ssize(text_)) {
     throw std::range_error(
         fmt::format("the steps go past the {} tokens of '{}'", text_.size(), trial_.name));
@@ -113,7 +114,7 @@ std::optional<Finding> Session::Take(const Step& step, const Walker& walker, Cas
     case Kind::kBegin:
     case Kind::kBeginOther:
       engine().Reset();
-      return step.count == 0 ? std::nullopt : Take({Kind::kFeed, step.count}, Walker(), result);
+      return step.count == 0 ? std::nullopt : Take({Kind::kFeed, step.count}, StepCursor(), result);
     case Kind::kSave:
       remove_all(snapshot);
       saved_position_ = at;

@@ -4,9 +4,9 @@
 
 #include <optional>
 
-#include "suites/outside/remote.h"
-#include "suites/outside/trial.h"
-#include "suites/run_case.h"
+#include "harness/cases/runner.h"
+#include "harness/protocol/remote_subject.h"
+#include "suites/outside/case_groups.h"
 
 namespace lockstep {
 
@@ -14,7 +14,7 @@ class Session {
  public:
   // Writes the trial's checkpoint. The engine starts when it is first needed, and again after a
   // crash.
-  Session(Launcher& launcher, const Trial& trial, const Path& folder);
+  Session(Launcher& launcher, const CaseGroup& trial, const Path& folder);
 
   // Throws an EngineBroke or a EngineRefused.
   RemoteSubject& engine();
@@ -28,12 +28,12 @@ class Session {
   bool mismatched() const { return mismatched_; }
 
  private:
-  std::optional<Finding> Take(const Step& step, const Walker& walker, CaseResult& result);
+  std::optional<Finding> Take(const Step& step, const StepCursor& cursor, CaseResult& result);
   std::optional<Finding> Judge(const Answer& answer, CaseResult& result);
   std::vector<int32_t> Branched(int64_t kept) const;
 
   Launcher& launcher_;
-  const Trial& trial_;
+  const CaseGroup& trial_;
   Model model_;
   std::unique_ptr<Assessor> assessor_;
   std::optional<RemoteSubject> engine_;

@@ -36,7 +36,7 @@ Probe DenseProbe(const std::string& suite, const std::string& name, const Design
     std::ranges::replace(text, image, 0);
     return text;
   };
-  probe.explain = [meaning](const Sighting& /*s*/) { return meaning; };
+  probe.explain = [meaning](const WrongReadout& /*s*/) { return meaning; };
   return probe;
 }
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "model/error.h"
+#include "base/error.h"
 #include "model/presets.h"
 #include "model/rotation.h"
 #include "model/synth.h"

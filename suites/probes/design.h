@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "base/json.h"
 #include "model/config.h"
-#include "model/json.h"
 #include "model/matrix.h"
 
 namespace lockstep {

@@ -93,8 +93,8 @@ std::vector<int32_t> WishText(const std::vector<int32_t>& kinds, int64_t ratio, 
   return text;
 }
 
-std::function<std::string(const Sighting&)> NameMarkers(std::string cause) {
-  return [cause = std::move(cause)](const Sighting& s) {
+std::function<std::string(const WrongReadout&)> NameMarkers(std::string cause) {
+  return [cause = std::move(cause)](const WrongReadout& s) {
     const auto count = [&](double sign) {
       return std::ranges::count_if(s.excess,
                                    [&](double x) { return sign * x > s.readout.tolerance; });

@@ -82,7 +82,7 @@ Probe RotationProbe(const Config& model, bool compressed, int64_t focus) {
   probe.readouts = {
       {"the row that a rotated query finds", 0, kSymbolChannels, Readout::Rule::kEach, 0.45},
       {"the angle of attention's output", 16, 16, Readout::Rule::kEach, 0.35}};
-  probe.explain = [](const Sighting& s) {
+  probe.explain = [](const WrongReadout& s) {
     return s.readout.first == 0
                ? "its query or the window rows are rotated by a wrong position or with wrong "
                  "frequencies"
@@ -98,7 +98,7 @@ Probe LateLayersProbe(const Config& model) {
   probe.focus = 700;
   probe.readouts = {{"a token that each layer fetches from its window's far end",
                      3 * kSymbolChannels, kSymbolChannels, Readout::Rule::kEach, 0.55}};
-  probe.explain = [](const Sighting& /*s*/) {
+  probe.explain = [](const WrongReadout& /*s*/) {
     return "a late layer's window holds stale or wrong rows, as when those layers run on too short "
            "a tail of a prompt";
   };

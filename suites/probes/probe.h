@@ -27,7 +27,7 @@ struct Readout {
 };
 
 // A readout that is wrong at one position.
-struct Sighting {
+struct WrongReadout {
   const std::vector<int32_t>& text;
   const Readout& readout;
   int64_t position;
@@ -48,7 +48,7 @@ struct Probe {
   std::function<bool(const std::vector<int32_t>& text, int64_t position, int64_t logit)> decided =
       nullptr;
   // What the sighting means, if that can be told.
-  std::function<std::string(const Sighting&)> explain = nullptr;
+  std::function<std::string(const WrongReadout&)> explain = nullptr;
 };
 
 // Each takes its widths from `model`.

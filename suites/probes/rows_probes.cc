@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <set>
 
-#include "model/units.h"
+#include "base/units.h"
 #include "suites/probes/laps.h"
 #include "suites/probes/probe.h"
 
@@ -82,7 +82,7 @@ std::vector<int32_t> RowsText(uint64_t seed, int64_t ratio, int64_t length,
 }
 
 // Many rows share a channel, so only those next to the position or the block's start are named.
-std::string ExplainRows(const Sighting& s, int64_t ratio) {
+std::string ExplainRows(const WrongReadout& s, int64_t ratio) {
   if (s.readout.first > 0)
     return "a compressed row is rotated by a wrong position or frequency (RoPE, YaRN), or the "
            "output is not rotated back by the right one";
@@ -117,7 +117,7 @@ Probe WithRowsReadouts(Probe probe, int64_t ratio) {
   probe.readouts = {
       {"the compressed rows in view", 0, kHalfChannels * ratio, Readout::Rule::kEach, 0.4},
       {"the rotation of compressed rows", 16, 16, Readout::Rule::kEach, 0.6}};
-  probe.explain = [ratio](const Sighting& s) { return ExplainRows(s, ratio); };
+  probe.explain = [ratio](const WrongReadout& s) { return ExplainRows(s, ratio); };
   return probe;
 }
 

@@ -1,7 +1,7 @@
 // Attention is a plain average of marked window rows, so the logits list the rows in view.
 #include <fmt/core.h>
 
-#include "model/units.h"
+#include "base/units.h"
 #include "suites/probes/laps.h"
 #include "suites/probes/probe.h"
 
@@ -11,7 +11,7 @@ namespace {
 constexpr int64_t kWindowChannels = 13;
 
 // Many rows share a channel, so only those at the window's ends and the block's start are named.
-std::string ExplainWindow(const Sighting& s, int64_t window) {
+std::string ExplainWindow(const WrongReadout& s, int64_t window) {
   const int64_t p = s.position;
   const auto off_by = [&](int64_t row, double sign) {
     if (row < 0 || row >= std::ssize(s.text)) return false;
@@ -58,7 +58,7 @@ Probe WindowProbe(const Config& model, int64_t length) {
     for (int32_t& token : text) token = laps.Next();
     return text;
   };
-  probe.explain = [window](const Sighting& s) { return ExplainWindow(s, window); };
+  probe.explain = [window](const WrongReadout& s) { return ExplainWindow(s, window); };
   return probe;
 }
 

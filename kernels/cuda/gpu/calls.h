@@ -10,7 +10,7 @@
 #include <string>
 #include <type_traits>
 
-#include "model/error.h"
+#include "base/error.h"
 
 namespace lockstep::cuda {
 

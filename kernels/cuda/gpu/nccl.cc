@@ -5,8 +5,8 @@
 #include <set>
 #include <thread>
 
+#include "base/stopwatch.h"
 #include "kernels/cuda/gpu/calls.h"
-#include "model/stopwatch.h"
 
 #if __has_include(<nccl.h>)
 #include <nccl.h>

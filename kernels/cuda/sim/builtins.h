@@ -5,8 +5,8 @@
 #include <bit>
 #include <cstdint>
 
+#include "base/error.h"
 #include "kernels/cuda/sim/grid.h"
-#include "model/error.h"
 
 namespace lockstep::cuda::kernel {
 

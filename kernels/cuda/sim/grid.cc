@@ -8,8 +8,8 @@
 #include <mutex>
 #include <vector>
 
+#include "base/error.h"
 #include "kernels/cuda/launch.h"
-#include "model/error.h"
 
 namespace lockstep::cuda::sim {
 namespace {

@@ -7,11 +7,11 @@
 #include <new>
 #include <optional>
 
+#include "base/socket.h"
+#include "base/stopwatch.h"
 #include "kernels/cuda/device.h"
 #include "kernels/cuda/sim/entrances.h"
 #include "kernels/host_memory.h"
-#include "model/socket.h"
-#include "model/stopwatch.h"
 
 namespace lockstep::cuda {
 namespace {

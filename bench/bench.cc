@@ -1,0 +1,37 @@
+#include "bench/bench.h"
+
+#include <algorithm>
+
+namespace lockstep {
+
+BenchReport RunBench(const Model& model, Launcher& launcher, const EngineCommand& engine_command,
+                     const BenchOptions& options) {
+  BenchReport report;
+  report.rows = options.Rows(model.config());
+  const size_t count = report.rows.size();
+  Sampler sampler(model, launcher, options);
+  for (int64_t round = 0; round < options.repeats; ++round) {
+    for (size_t i = 0; i < count && sampler.HasTime(round); ++i) {
+      BenchRow& row = report.rows[IndexInRound(round, i, count)];
+      if (row.may_go_on())
+        sampler.Take(engine_command, row, round * count + i, options.repeats * count);
+    }
+  }
+  sampler.Describe(engine_command, report);
+  const auto any = [&](const auto& holds) {
+    return std::ranges::any_of(report.rows,
+                               [&](const BenchRow& row) { return row.right() && holds(row); });
+  };
+  if (any([&](const BenchRow& row) { return std::ssize(row.samples) < options.repeats; }))
+    report.notes.emplace_back("Time ran out before all repeats (see --minutes).");
+  if (any([](const BenchRow& row) {
+        return row.label.kind == RowKind::kReplay &&
+               2 * row.samples.front().reused < row.samples.front().start;
+      }))
+    report.notes.emplace_back(
+        "Its prefix cache missed in a replay. The rate counts only the new tokens, over all of the "
+        "time.");
+  return report;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,150 @@
+#include "harness/cases/case.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/units.h"
+#include "model/random.h"
+
+namespace lockstep {
+namespace {
+
+int64_t TokensOfStep(const Step& step, const TokenStream& stream) {
+  return step.kind == Step::Kind::kBegin && stream.start > 0 ? 0 : step.count;
+}
+
+}  // namespace
+
+std::vector<int32_t> TokenStream::Tokens(const Config& config, int64_t count) const {
+  Random random(seed, fmt::format("line from {}", fed ? 0 : start));
+  random.Skip(fed ? start : 0);
+  return random.Tokens(count, config.vocab);
+}
+
+int64_t Case::Length() const {
+  int64_t length = 0;
+  StepCursor cursor;
+  for (const Step& step : steps) {
+    if (step.kind == Step::Kind::kStray && step.kept > 0) {
+      length = std::max(length, cursor.offset() + step.kept);
+    }
+    cursor.Take(step);
+    if (cursor.on_stream()) length = std::max(length, cursor.offset());
+  }
+  return length;
+}
+
+int64_t Case::End() const {
+  int64_t end = stream.start + Length();
+  for (const Step& step : steps) {
+    if (step.kind == Step::Kind::kPrompt) end = std::max(end, step.count);
+  }
+  return end;
+}
+
+bool Case::IsValid(const Config& config) const {
+  StepCursor cursor;
+  for (const Step& step : steps) {
+    if (!cursor.CanTake(step) || (step.kind == Step::Kind::kPrompt && stream.start > 0))
+      return false;
+    cursor.Take(step);
+    if (stream.start + cursor.offset() > config.max_context) return false;
+  }
+  return true;
+}
+
+int64_t Case::Feeds() const {
+  return std::ranges::count_if(steps,
+                               [&](const Step& step) { return TokensOfStep(step, stream) > 0; });
+}
+
+int64_t Case::TokensFed() const {
+  int64_t tokens = 0;
+  for (const Step& step : steps) tokens += TokensOfStep(step, stream);
+  return tokens;
+}
+
+std::string StepText(const Step& step, const TokenStream& stream) {
+  const std::string count = WithCommas(step.count);
+  const std::string logits = std::array{"no", "the last", "all"}[static_cast<size_t>(step.logits)];
+  switch (step.kind) {
+    case Step::Kind::kBegin:
+      if (stream.start == 0) return step.count == 0 ? "a reset" : "a reset and a feed of " + count;
+      return fmt::format("a {} state at {}", stream.fed ? "fed" : "planted",
+                         WithCommas(stream.start + step.count));
+    case Step::Kind::kBeginOther:
+      return stream.start == 0 ? "a reset" : "another planted state";
+    case Step::Kind::kFeed:
+      return fmt::format("a feed of {} with {} logits", count, logits);
+    case Step::Kind::kStray:
+      return fmt::format("a feed of {} with other tokens after the first {}", count,
+                         WithCommas(step.kept));
+    case Step::Kind::kSave:
+      return "a save";
+    case Step::Kind::kRestore:
+      return "a restore";
+    case Step::Kind::kRestoreDamaged:
+      return "a restore of a damaged snapshot";
+    case Step::Kind::kRestoreForeign:
+      return "a restore of another checkpoint's snapshot";
+    case Step::Kind::kReopen:
+      return "a restart";
+    case Step::Kind::kSwitch:
+      return "a switch of sequences";
+    case Step::Kind::kPrompt:
+      break;
+  }
+  return "a prompt of " + count +
+         (step.kept == step.count ? "" : " that branches at " + WithCommas(step.kept));
+}
+
+bool StepCursor::CanTake(const Step& step) const {
+  if (step.kept < 0 || step.kept > step.count) return false;
+  switch (step.kind) {
+    case Step::Kind::kFeed:
+      return step.count > 0 && here_.on_stream;
+    case Step::Kind::kStray:
+      return step.count > 0 && here_.begun && (here_.on_stream || step.kept == 0);
+    case Step::Kind::kPrompt:
+      return step.count > 0;
+    case Step::Kind::kSave:
+      return here_.begun;
+    case Step::Kind::kRestore:
+    case Step::Kind::kRestoreDamaged:
+      return saved_.begun;
+    default:
+      return true;
+  }
+}
+
+void StepCursor::Take(const Step& step) {
+  LOCKSTEP_ASSERT(CanTake(step));
+  switch (step.kind) {
+    case Step::Kind::kBegin:
+    case Step::Kind::kBeginOther:
+    case Step::Kind::kPrompt:
+      here_ = {step.count, step.kind == Step::Kind::kBegin, true};
+      break;
+    case Step::Kind::kFeed:
+    case Step::Kind::kStray:
+      here_ = {here_.offset + step.count, step.kind == Step::Kind::kFeed, true};
+      break;
+    case Step::Kind::kSave:
+      saved_ = here_;
+      break;
+    case Step::Kind::kRestore:
+      here_ = saved_;
+      break;
+    case Step::Kind::kReopen:
+      here_ = other_ = {};
+      break;
+    case Step::Kind::kSwitch:
+      std::swap(here_, other_);
+      break;
+    case Step::Kind::kRestoreDamaged:
+    case Step::Kind::kRestoreForeign:
+      break;
+  }
+}
+
+}  // namespace lockstep

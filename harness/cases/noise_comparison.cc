@@ -1,0 +1,67 @@
+#include <algorithm>
+
+#include "base/error.h"
+#include "harness/cases/logit_distance.h"
+#include "suites/outside/assessors.h"
+
+namespace lockstep {
+namespace {
+
+// Of the median divergence that rounding alone makes. Between this and a failure it is undecided.
+constexpr double kPassRatio = 2.5;
+
+class BesideNoise final : public Assessor {
+ public:
+  BesideNoise(Model model, Knobs knobs, int64_t length)
+      : model_(std::move(model)), knobs_(std::move(knobs)), length_(length) {}
+
+  Against against() const override { return Against::kNoise; }
+  std::vector<int32_t> Text(uint64_t seed) override {
+    std::vector<int32_t> text = TokenStream{0, seed}.Tokens(model_.config(), length_);
+    std::ranges::replace(text, model_.config().image_token, 0);
+    return text;
+  }
+  void Begin() override { theirs_ = noise_ = {}; }
+
+  std::optional<Finding> Assess(const Answer& answer) override {
+    if (ours_.empty()) {
+      ours_ = EngineSubject(model_, knobs_)->Feed(answer.text, Logits::kAll);
+      unrounded_ =
+          ReferenceSubject(model_, knobs_, Numerics::kFloat)->Feed(answer.text, Logits::kAll);
+    }
+    const int64_t vocab = model_.config().vocab;
+    for (int64_t at = 0; at < std::ssize(answer.rows); at += vocab) {
+      const std::span ours = std::span(ours_).subspan(answer.first * vocab + at, vocab);
+      theirs_.Add(ours, answer.rows.subspan(at, vocab));
+      noise_.Add(ours, std::span(unrounded_).subspan(answer.first * vocab + at, vocab));
+    }
+    return std::nullopt;
+  }
+
+  std::optional<Finding> End(CaseResult& result) override {
+    const double ratio = theirs_.Over(noise_);
+    result.nearness = ratio / LogitDistance::kFailRatio;
+    result.detail =
+        fmt::format("it has {}; leaving out all rounding gives {}", theirs_.Text(), noise_.Text());
+    if (ratio <= kPassRatio && theirs_.OtherTops() <= 2 * noise_.OtherTops() + 0.2)
+      return std::nullopt;
+    if (ratio <= LogitDistance::kFailRatio)
+      return Finding{{}, "undecided: " + result.detail, Status::kSkip};
+    return Finding{{}, "far more than rounding explains: " + result.detail};
+  }
+
+ private:
+  Model model_;
+  Knobs knobs_;
+  int64_t length_;
+  std::vector<float> ours_, unrounded_;
+  LogitDistance theirs_, noise_;
+};
+
+}  // namespace
+
+std::unique_ptr<Assessor> NoiseAssessor(const Model& model, const Knobs& knobs, int64_t length) {
+  return std::make_unique<BesideNoise>(model, knobs, length);
+}
+
+}  // namespace lockstep

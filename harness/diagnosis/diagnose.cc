@@ -1,0 +1,68 @@
+#include "harness/diagnosis/diagnose.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "base/stopwatch.h"
+#include "harness/diagnosis/repro_file.h"
+#include "harness/diagnosis/shrink.h"
+#include "model/presets.h"
+
+namespace lockstep {
+
+Case Diagnoser::Diagnose(const Case& c, const std::string& file_stem, double seconds,
+                         CaseResult& failure) {
+  const Stopwatch stopwatch;
+  // Each try at a hang would take the whole of the patience.
+  if (failure.hung) seconds = 0;
+  std::optional<CaseResult> last;
+  const auto fails = [&](const Case& trial) {
+    const double left = seconds - stopwatch.seconds();
+    if (left <= 0) return false;
+    const CaseResult result = replayer_.Run(trial, false, left);
+    // A mismatch must not slip into a crash or a refusal, which would be another bug, nor back.
+    if (result.status != Status::kFail ||
+        result.location.tensor.empty() != failure.location.tensor.empty())
+      return false;
+    last = result;
+    return true;
+  };
+  Case small = Shrink(c, replayer_.ModelOf(c).config(), fails);
+  if (seconds > 0) {
+    const CaseResult located = replayer_.Run(small, true, seconds);
+    if (located.status == Status::kFail) last = located;
+    if (located.status == Status::kPass)
+      failure.detail += " (on their own, its steps pass: it needs the one pass, or chance)";
+  }
+  if (last) {
+    failure.smallest = CaseText(small);
+    failure.smallest_feeds = small.Feeds();
+    failure.smallest_detail = last->detail;
+    failure.location = last->location;
+  }
+  if (folder_.empty()) return small;
+  failure.repro = (folder_ / fmt::format("repro-{}.json", file_stem)).lexically_normal();
+  WriteFile(failure.repro, ReproText({PortableName(model_), model_.revision, fault_, small,
+                                      last.value_or(failure).detail}));
+  return small;
+}
+
+std::string CaseText(const Case& c) {
+  constexpr size_t kMostStepsShown = 12;
+  std::vector<std::string> parts;
+  for (const Step& step : std::span(c.steps).first(std::min(c.steps.size(), kMostStepsShown))) {
+    parts.push_back(StepText(step, c.stream));
+  }
+  if (c.steps.size() > parts.size())
+    parts.push_back(fmt::format("{} more steps", c.steps.size() - parts.size()));
+  std::string text = fmt::format("{}", fmt::join(parts, "; "));
+  std::string_view lead = ", with";
+  for (const Knob& knob : KnobTable()) {
+    if (!IsReplayed(knob) || knob.Get(c.knobs) == knob.Get(Knobs())) continue;
+    text += fmt::format("{} {}={}", std::exchange(lead, ""), knob.name, knob.Get(c.knobs));
+  }
+  return text;
+}
+
+}  // namespace lockstep

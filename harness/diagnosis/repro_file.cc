@@ -1,0 +1,161 @@
+#include "harness/diagnosis/repro_file.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/json.h"
+#include "harness/subject/subject.h"
+#include "model/maths.h"
+
+namespace lockstep {
+namespace {
+
+constexpr int kReproFormat = 1;
+// In the order of Step::Kind, and of Logits.
+constexpr std::array<std::string_view, 11> kStepWords = {
+    "begin",           "begin other",     "feed",    "stray",  "save",  "restore",
+    "restore damaged", "restore foreign", "restart", "switch", "prompt"};
+
+constexpr std::array<std::string_view, 2> kStateWords = {"planted", "fed"};
+
+size_t WordIn(const Field& field, std::span<const std::string_view> words) {
+  const auto found = std::ranges::find(words, field.Text());
+  if (found == words.end()) field.Reject(fmt::format("must be one of: {}", fmt::join(words, ", ")));
+  return found - words.begin();
+}
+
+// A misspelt key would silently replay another case.
+void DemandKnownKeys(const Field& object, std::initializer_list<std::string_view> keys) {
+  for (const auto& member : object.Members()) {
+    if (!object.Has(member.first) || std::ranges::count(keys, member.first) > 0) continue;
+    object[member.first].Reject(fmt::format("the keys here are: {}", fmt::join(keys, ", ")));
+  }
+}
+
+bool Feeds(Step::Kind kind) { return kind == Step::Kind::kFeed || kind == Step::Kind::kStray; }
+
+std::string StepLine(const Step& step) {
+  std::string line = fmt::format(R"({{"do": "{}")", kStepWords[static_cast<size_t>(step.kind)]);
+  if (step.count > 0) line += fmt::format(R"(, "tokens": {})", step.count);
+  if (step.kind == Step::Kind::kStray || step.kind == Step::Kind::kPrompt)
+    line += fmt::format(R"(, "kept": {})", step.kept);
+  if (step.branch > 0) line += fmt::format(R"(, "branch": {})", step.branch);
+  if (Feeds(step.kind))
+    line += fmt::format(R"(, "logits": "{}")", kLogitsWords[static_cast<size_t>(step.logits)]);
+  return line + "}";
+}
+
+Step ParseStep(const Field& field) {
+  DemandKnownKeys(field, {"do", "tokens", "kept", "branch", "logits"});
+  Step step{static_cast<Step::Kind>(WordIn(field["do"], kStepWords))};
+  const bool prompt = step.kind == Step::Kind::kPrompt;
+  if (Feeds(step.kind) || prompt) {
+    step.count = field["tokens"].Integer(1, kMaxContext);
+  } else if (field.Has("tokens")) {
+    step.count = field["tokens"].Integer(0, step.kind == Step::Kind::kBegin ? kMaxContext : 0);
+  }
+  step.kept = field.Has("kept") ? field["kept"].Integer(0, step.count) : prompt ? step.count : 0;
+  if (field.Has("branch")) step.branch = field["branch"].Integer(0, kMaxContext);
+  if (Feeds(step.kind))
+    step.logits = field.Has("logits") ? static_cast<Logits>(WordIn(field["logits"], kLogitsWords))
+                                      : Logits::kAll;
+  return step;
+}
+
+void ParseKnobs(const Field& field, const std::string& source, Knobs& knobs) {
+  for (const auto& member : field.Members()) {
+    const Field value = field[member.first];
+    const auto knob = std::ranges::find(KnobTable(), member.first, &Knob::name);
+    if (knob == KnobTable().end() || !IsReplayed(*knob)) value.Reject("that is no knob of a case");
+    try {
+      knob->Set(knobs, value.json().is_string() ? value.Text() : DumpJson(value.json()));
+    } catch (const InputError& error) {
+      Refuse("{}: {}", source, error.what());
+    }
+  }
+}
+
+}  // namespace
+
+bool IsReplayed(const Knob& knob) {
+  return std::holds_alternative<Knob::Integer>(knob.type) ||
+         std::holds_alternative<Knob::Choice>(knob.type);
+}
+
+std::string ReproText(const Repro& repro) {
+  const Case& c = repro.c;
+  std::string text = "{\n";
+  const auto add = [&](std::string_view key, const Json& value) {
+    text += fmt::format("  \"{}\": {},\n", key, DumpJson(value));
+  };
+  add("repro", kReproFormat);
+  add("suite", c.label.suite);
+  add("case", c.label.name);
+  add("found", repro.found);
+  c.shape.empty() ? add("model", repro.model) : add("shape", Json::parse(c.shape));
+  if (!c.probe.empty()) {
+    add("probe", c.probe);
+    add("context", repro.context);
+  }
+  add("revision", Name(repro.revision));
+  if (!repro.fault.empty()) add("fault", repro.fault);
+  Json knobs = Json::object();
+  for (const Knob& knob : KnobTable()) {
+    if (IsReplayed(knob) && knob.Get(c.knobs) != knob.Get(Knobs()))
+      knobs[std::string(knob.name)] = knob.Get(c.knobs);
+  }
+  add("knobs", knobs);
+  add("seed", c.stream.seed);
+  add("start", c.stream.start);
+  if (c.stream.start > 0) add("state", kStateWords[c.stream.fed ? 1 : 0]);
+  std::vector<std::string> steps;
+  std::ranges::transform(c.steps, std::back_inserter(steps), StepLine);
+  return text + fmt::format("  \"steps\": [\n    {}\n  ]\n}}\n", fmt::join(steps, ",\n    "));
+}
+
+Repro ParseRepro(std::string_view text, const std::string& source) {
+  const Json json = ParseJson(text, source);
+  const Field root(json, source);
+  if (!root.Has("repro")) Refuse("{}: not a repro file: it has no \"repro\" key", source);
+  root["repro"].Integer(kReproFormat, kReproFormat);
+  DemandKnownKeys(root, {"repro", "suite", "case", "found", "model", "probe", "context", "shape",
+                         "revision", "fault", "knobs", "seed", "start", "state", "steps"});
+  const auto text_or = [&](std::string_view key, const char* otherwise) {
+    return root.Has(key) ? root[key].Text() : otherwise;
+  };
+  Repro repro{
+      text_or("model", "toy"), Revision::k1017, text_or("fault", ""), {}, text_or("found", "")};
+  if (root.Has("revision")) {
+    repro.revision = static_cast<Revision>(
+        WordIn(root["revision"], std::array{Name(Revision::k1017), Name(Revision::kOriginal)}));
+  }
+  Case& c = repro.c;
+  c.label = {text_or("suite", "repro"), text_or("case", source.c_str()), "mixed", 0};
+  c.probe = text_or("probe", "");
+  if (root.Has("context")) repro.context = root["context"].Integer(1024, 1 << 20);
+  if (root.Has("shape") && root.Has("model"))
+    root["model"].Reject("a case has a model or a shape, not both");
+  if (root.Has("shape")) c.shape = DumpJson(root["shape"].Members());
+  if (root.Has("knobs")) ParseKnobs(root["knobs"], source, c.knobs);
+  if (root.Has("seed")) c.stream.seed = root["seed"].Unsigned();
+  if (root.Has("start")) c.stream.start = root["start"].Integer(0, kMaxContext);
+  c.stream.fed = root.Has("state") && WordIn(root["state"], kStateWords) == 1 && c.stream.start > 0;
+  StepCursor cursor;
+  for (const Field& field : root["steps"].Items()) {
+    const Step& step = c.steps.emplace_back(ParseStep(field));
+    if (step.kind == Step::Kind::kPrompt && c.stream.start > 0)
+      field.Reject("a prompt needs a start of 0");
+    if (!cursor.CanTake(step)) {
+      field.Reject(
+          "cannot follow the steps before it: a feed needs a begin with no stray or prompt since, "
+          "and a restore needs a save");
+    }
+    cursor.Take(step);
+  }
+  if (c.steps.empty()) root["steps"].Reject("must not be empty");
+  return repro;
+}
+
+}  // namespace lockstep

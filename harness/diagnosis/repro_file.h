@@ -1,0 +1,34 @@
+// A case as a small JSON file that replays it on another machine. See docs/formats.md.
+#ifndef LOCKSTEP_HARNESS_DIAGNOSIS_REPRO_FILE_H_
+#define LOCKSTEP_HARNESS_DIAGNOSIS_REPRO_FILE_H_
+
+#include <string>
+
+#include "base/files.h"
+#include "harness/cases/case.h"
+
+namespace lockstep {
+
+inline constexpr int64_t kMaxReproBytes = int64_t{16} << 20;
+
+struct Repro {
+  std::string model;  // A preset or a folder. Unused if the case brings its own.
+  Revision revision = Revision::k1017;
+  std::string fault;  // Planted in the engine, unless empty.
+  Case c;
+  std::string found;        // For the reader: how it failed.
+  int64_t context = 32768;  // Of the check that a probe was made for.
+};
+
+// Of the knobs it keeps only those that are not at their defaults, and no folder.
+std::string ReproText(const Repro& repro);
+
+// The knobs that the file does not give are at their defaults.
+Repro ParseRepro(std::string_view text, const std::string& source);
+
+// Whether a repro file carries this knob.
+bool IsReplayed(const Knob& knob);
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_HARNESS_DIAGNOSIS_REPRO_FILE_H_

@@ -1,0 +1,107 @@
+// The harness's side of docs/protocol.md: another program as a subject.
+#ifndef LOCKSTEP_HARNESS_PROTOCOL_REMOTE_SUBJECT_H_
+#define LOCKSTEP_HARNESS_PROTOCOL_REMOTE_SUBJECT_H_
+
+#include <optional>
+#include <set>
+#include <string>
+
+#include "base/json.h"
+#include "harness/protocol/process.h"
+#include "harness/subject/subject.h"
+#include "reports/bench_row.h"
+
+namespace lockstep {
+
+// How to start an engine, and what all its processes share.
+struct Launcher {
+  Launcher(std::string command, std::optional<double> timeout, const Path& log_path)
+      : command(std::move(command)), timeout(timeout), log(log_path) {}
+
+  std::string command;
+  std::optional<double> timeout;  // Seconds for a reply. By default it follows the engine's pace.
+  Environment environment = ProcessEnvironment();
+  std::function<void()> waiting = [] {};
+  EngineLog log;
+  HeldSignals signals;
+  ScratchFolder scratch;
+  Path exchange = scratch.path();  // The folder through which logits come.
+  double slowest_seconds = 0;      // For a token in a layer.
+};
+
+// The engine answered with an error.
+class EngineRefused : public InputError {
+ public:
+  using InputError::InputError;
+};
+
+// The shell could not start the engine's command.
+class EngineMissing : public InputError {
+ public:
+  using InputError::InputError;
+};
+
+// An error in a reply is an EngineRefused, and worse trouble an EngineBroke.
+class RemoteSubject final : public Subject {
+ public:
+  // Without `peer`, it starts the launcher's command.
+  RemoteSubject(Launcher& launcher, const Checkpoint& checkpoint,
+                std::unique_ptr<Peer> peer = nullptr);
+
+  const std::string& name() const { return name_; }
+  int64_t max_context() const { return max_context_; }
+  const std::set<std::string>& can() const { return can_; }
+
+  // What it tells of how it was built and how it runs, if anything.
+  struct Build {
+    std::string commit;
+    std::string isa;
+    int64_t threads = 0;
+    bool exact = true;  // Unless it says that its arithmetic is not lockstep's.
+  };
+  const Build& build() const { return build_; }
+  std::set<pid_t> Processes() const { return peer_->Descendants(); }
+  // From each request to its reply, in all. Writing requests and reading logits are left out.
+  double busy_seconds() const { return busy_seconds_; }
+
+  // These give nothing, or 0, unless the engine offers them.
+  struct Counters {
+    Counts work;
+    Counts committed_bytes;
+  };
+  Counters AskCounters();
+  DeviceUse AskMemory();
+
+  int64_t position() const override { return position_; }
+  void Reset() override;
+  // What the engine cannot do in one feed, it is given token by token.
+  std::vector<float> Feed(std::span<const int32_t> tokens, Logits logits) override;
+  int64_t Save(const Path& path) override;
+  void Restore(const Path& path) override;
+  std::optional<PromptResult> Prompt(std::span<const int32_t> tokens, const Logger& log) override;
+
+ private:
+  Json Ask(const std::string& op, Json request, double seconds);
+  // For a request that ends at `end`, and writes this many rows of logits.
+  std::vector<float> Compute(const std::string& op, Json request, std::span<const int32_t> tokens,
+                             int64_t end, int64_t rows);
+
+  Launcher& launcher_;
+  std::unique_ptr<Peer> peer_;
+  int64_t vocab_;
+  double layers_;
+  bool has_fed_ = false;
+  bool has_stepped_ = false;
+  int64_t requests_ = 0;
+  std::string name_;
+  int64_t max_context_ = 0;
+  std::set<std::string> can_;
+  int64_t position_ = 0;
+  Build build_;
+  double busy_seconds_ = 0;
+  Json reply_;
+};
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_HARNESS_PROTOCOL_REMOTE_SUBJECT_H_

@@ -1,0 +1,27 @@
+// Holds this build to goldens.
+#ifndef LOCKSTEP_HARNESS_TRACES_GOLDENS_H_
+#define LOCKSTEP_HARNESS_TRACES_GOLDENS_H_
+
+#include <set>
+#include <string>
+#include <vector>
+
+#include "harness/subject/subject.h"
+
+namespace lockstep {
+
+// The files among `paths`, and the .h5 files in the folders among them.
+std::set<Path> GoldenFiles(const std::vector<std::string>& paths);
+
+struct GoldenResult {
+  bool holds;
+  std::string detail;  // What was held to it, or where the first of those parts from it.
+};
+
+// Tries the engine on each instruction set, whole and step by step, and the reference. `model` is
+// where the golden's checkpoint now is, unless empty.
+GoldenResult VerifyGolden(const Path& path, const std::string& model, const Knobs& knobs);
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_HARNESS_TRACES_GOLDENS_H_
