@@ -92,7 +92,7 @@ FaultsReport SearchForFaults(const Model& model, FaultSearchOptions options) {
   schedule.OrderForSearch();
   PlanExecutor executor(model, schedule, options.check);
   // For one fault it is quicker to work out only the answers that are asked for.
-  if (others && (options.control || options.faults.size() > 1)) executor.LearnAhead();
+  if (others && (options.control || options.faults.size() > 1)) executor.ComputeAhead();
   const auto search = [&](const std::string& name) {
     current = name.empty() ? "control" : name;
     return SearchFor(model, options, name, others ? &executor : nullptr, bench);

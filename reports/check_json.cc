@@ -9,11 +9,11 @@ std::string_view Source(bool planted) { return planted ? "planted" : "fed"; }
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CaseLabel, suite, name, block, context)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PromptCounts, length, reused, computed)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CaseResult, label, start, end, planted, hung, optional,
-                                   essential, probe, nearness, log_end, status, against, detail,
-                                   logit_rows, states, timed_tokens, timed_seconds, peak_bytes,
-                                   device_peak_bytes, seconds, turns, location, smallest,
-                                   smallest_feeds, smallest_detail, repro)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CaseResult, label, start, end, planted, failure, steps_taken,
+                                   optional, essential, probe, nearness, log_end, status, against,
+                                   detail, logit_rows, states, timed_tokens, timed_seconds,
+                                   peak_bytes, device_peak_bytes, seconds, prompts, location,
+                                   smallest, smallest_feeds, smallest_detail, repro)
 
 std::vector<uint8_t> Serialised(const CaseResult& result) { return Json::to_cbor(result); }
 
@@ -41,7 +41,7 @@ Json CaseJson(const CaseResult& c) {
   json["peak_bytes"] = c.peak_bytes;
   if (c.device_peak_bytes > 0) json["device_peak_bytes"] = c.device_peak_bytes;
   json["seconds"] = c.seconds;
-  if (!c.turns.empty()) json["prompts"] = c.turns;
+  if (!c.prompts.empty()) json["prompts"] = c.prompts;
   if (!c.location.tensor.empty()) json["location"] = LocationJson(c.location);
   if (!c.smallest.empty())
     json["smallest"] = {

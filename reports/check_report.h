@@ -41,15 +41,25 @@ struct PromptCounts {
   int64_t computed;
 };
 
+enum class FailureKind {
+  kNone,
+  kMismatch,  // Finite values that differ from the expected ones.
+  kError,     // It refused a request, or returned what no rounding could explain.
+  kCrash,     // Or it broke the protocol.
+  kHang,
+};
+
 struct CaseResult {
   CaseLabel label;
   int64_t start = 0;
   int64_t end = 0;
   bool planted = false;  // The state at the start was made up, not fed.
-  bool hung = false;
+
   bool optional = false;   // The subject lacks what it needs, which is no reason for doubt.
   bool essential = false;  // Without it the verdict is no pass.
   Status status = Status::kSkip;
+  FailureKind failure = FailureKind::kNone;
+  int64_t steps_taken = 0;  // With the one that failed.
   Against against = Against::kReference;
   std::string detail;  // Why it failed or was skipped.
 
@@ -61,7 +71,7 @@ struct CaseResult {
   int64_t device_peak_bytes = 0;
   double seconds = 0;  // All of the case, comparisons included.
 
-  std::vector<PromptCounts> turns;
+  std::vector<PromptCounts> prompts;
   std::string probe;    // For an outside engine, as are the next two.
   double nearness = 0;  // Its largest error, as a share of what is allowed.
   std::string log_end;

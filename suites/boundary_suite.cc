@@ -72,8 +72,9 @@ std::vector<Case> BoundaryCases(const Scope& scope) {
     const bool on_shared =
         first > shared.start && end - shared.start <= std::min(shared.length, longest);
     const int64_t start = on_shared ? shared.start : first - 1;
-    CaseBuilder builder(scope, {start, end - start}, "mixed",
-                        fmt::format("every cut around {} at {}", what, WithCommas(position)));
+    CaseBuilder builder =
+        scope.NewCase({start, end - start}, "mixed",
+                      fmt::format("every cut around {} at {}", what, WithCommas(position)));
     EveryCut(builder, start > 0, first - start, places);
     builder.AddTo(cases);
   }

@@ -20,16 +20,17 @@ void AddCapacity(const Scope& scope, int64_t capacity, std::vector<Case>& cases)
     // A block too long for this capacity starts at 1, and crosses it all the same.
     const int64_t before =
         std::min(size <= scope.length ? std::min(longest, scope.length) : size, capacity - 2);
-    const TokenRange stretch = {capacity - 1 - before, std::max(before, size) + 2 + kTokensAfter};
+    const TokenRange range = {capacity - 1 - before, std::max(before, size) + 2 + kTokensAfter};
     for (const int64_t prealloc : {capacity, 4 * capacity}) {
-      CaseBuilder builder(scope, stretch, std::to_string(size),
-                          fmt::format("blocks of {} across {} with {} preallocated", size,
-                                      WithCommas(capacity), WithCommas(prealloc)));
+      CaseBuilder builder =
+          scope.NewCase(range, std::to_string(size),
+                        fmt::format("blocks of {} across {} with {} preallocated", size,
+                                    WithCommas(capacity), WithCommas(prealloc)));
       for (const int64_t past : {-1, 0, 1}) {
         if (prealloc > capacity && past < 1) continue;
         // Capacity is never given back, so each crossing needs a new subject.
         if (!builder.draft().steps.empty()) builder.Do(Step::Kind::kReopen);
-        builder.Begin(std::max<int64_t>(capacity + past - size - stretch.start, 0)).Block(size);
+        builder.Begin(std::max<int64_t>(capacity + past - size - range.start, 0)).Block(size);
         builder.Feed(1, Logits::kAll).Feed(1, Logits::kAll).Feed(kTokensAfter - 2, Logits::kAll);
       }
       builder.knobs().prealloc_tokens = prealloc;

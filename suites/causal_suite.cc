@@ -15,15 +15,16 @@ std::vector<Case> CausalCases(const Scope& scope) {
 
   std::vector<Case> cases;
   for (const int64_t size : sizes) {
-    const TokenRange stretch = scope.Take(size + 2);
+    const TokenRange range = scope.Take(size + 2);
     // After a full ring, where a block that enters it too early overwrites what it needs.
     const int64_t prefix =
-        stretch.start > 0 ? 1 : std::min(stretch.length - size, 2 * scope.config.window + 1);
-    CaseBuilder builder(scope, stretch, std::to_string(size),
-                        fmt::format("block of {} at {}", size, WithCommas(stretch.start + prefix)));
+        range.start > 0 ? 1 : std::min(range.length - size, 2 * scope.config.window + 1);
+    CaseBuilder builder =
+        scope.NewCase(range, std::to_string(size),
+                      fmt::format("block of {} at {}", size, WithCommas(range.start + prefix)));
     // This cut parts a pair.
     std::set<int64_t> cuts = {size / 2 +
-                              (size > 2 && (stretch.start + prefix + size / 2) % 2 == 0 ? 1 : 0)};
+                              (size > 2 && (range.start + prefix + size / 2) % 2 == 0 ? 1 : 0)};
     if (!scope.far()) {
       cuts.insert({1, size / 2, size - 1});
       builder.Begin(prefix).Block(size);

@@ -10,12 +10,13 @@ std::vector<Case> ColdCases(const Scope& scope) {
   std::vector<Case> cases;
   const TokenRange whole = scope.Take(1);
   const auto add = [&](const std::string& name, const Knobs& knobs, Logits logits, int64_t most) {
-    CaseBuilder builder(scope, {whole.start, std::min(whole.length, most)}, "whole", name);
+    CaseBuilder builder = scope.NewCase({whole.start, std::min(whole.length, most)}, "whole", name);
     builder.knobs() = knobs;
     builder.Begin();
     // Without logits for all, late layers are left out, and the speed is another matter.
     logits == Logits::kAll ? builder.Block(builder.left()) : builder.Feed(builder.left(), logits);
-    builder.AddTo(cases, true);
+    builder.draft().needs_reference = true;
+    builder.AddTo(cases);
   };
   const auto with = [&](auto Knobs::*field, auto value) {
     Knobs knobs = scope.knobs;

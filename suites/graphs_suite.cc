@@ -18,14 +18,14 @@ std::vector<Case> GraphsCases(const Scope& scope) {
   const int64_t middling = *std::ranges::lower_bound(scope.blocks, std::min<int64_t>(2, longest));
   for (const int64_t size : std::set<int64_t>{
            1, std::min({middling, longest, std::max<int64_t>(scope.length / 8, 2)})}) {
-    const TokenRange stretch = scope.Take(2 * kBlocks * size + 1);
+    const TokenRange range = scope.Take(2 * kBlocks * size + 1);
     // From the start of a sequence, this goes from where all rows are picked to where they are not.
     const int64_t onward =
         std::clamp<int64_t>(4 * scope.config.index_topk + 1, 1,
-                            std::max<int64_t>(stretch.length - 2 * kBlocks * size, 1));
+                            std::max<int64_t>(range.length - 2 * kBlocks * size, 1));
     for (const std::string graphs : {"on", "off"}) {
-      CaseBuilder builder(scope, stretch, std::to_string(size),
-                          fmt::format("blocks of {}, graphs {}", size, graphs));
+      CaseBuilder builder = scope.NewCase(range, std::to_string(size),
+                                          fmt::format("blocks of {}, graphs {}", size, graphs));
       const auto blocks = [&](int64_t count) {
         for (int64_t i = 0; i < count; ++i)
           graphs == "on" ? builder.Block(size) : builder.Feed(size, Logits::kAll);
@@ -40,7 +40,7 @@ std::vector<Case> GraphsCases(const Scope& scope) {
       blocks(kBlocks);
       builder.Do(Step::Kind::kSave).Feed(onward, Logits::kLast);
       blocks(kBlocks);
-      builder.Do(Step::Kind::kBeginOther).Stray(size).Do(Step::Kind::kRestore);
+      builder.Dirty(size).Do(Step::Kind::kRestore);
       blocks(1);
       builder.Do(Step::Kind::kSwitch).Begin();
       blocks(kBlocks);

@@ -20,8 +20,8 @@ constexpr int64_t kShortestConversation = 32;
 
 CaseBuilder NewConversation(const Scope& scope, int64_t length, int64_t block,
                             const std::string& name) {
-  CaseBuilder builder(scope, {0, length}, std::to_string(block),
-                      fmt::format("{}, blocks of {}", name, block));
+  CaseBuilder builder = scope.NewCase({0, length}, std::to_string(block),
+                                      fmt::format("{}, blocks of {}", name, block));
   const Knobs defaults;
   builder.knobs().replay_block = block;
   builder.knobs().anchor_stride = defaults.anchor_stride;

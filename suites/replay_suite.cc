@@ -17,14 +17,16 @@ constexpr int64_t kMostMixedFar = 96;
 // Feeds a prefix that ends at a position of this parity, and leaves room for a block.
 CaseBuilder AfterPrefix(const Scope& scope, int64_t block, int64_t parity, const std::string& label,
                         const std::string& what) {
-  const TokenRange stretch = scope.Take(block + 2);
-  int64_t prefix = stretch.start > 0 ? 1
-                                     : std::clamp<int64_t>(stretch.length * (parity + 1) / 3, 1,
-                                                           stretch.length - block - 1);
-  if ((stretch.start + prefix) % 2 != parity) ++prefix;
-  CaseBuilder builder(scope, stretch, label,
-                      fmt::format("{} from {}", what, WithCommas(stretch.start + prefix)));
-  builder.BeginDirty().Feed(prefix, parity == 0 ? Logits::kLast : Logits::kNone);
+  const TokenRange range = scope.Take(block + 2);
+  int64_t prefix = range.start > 0 ? 1
+                                   : std::clamp<int64_t>(range.length * (parity + 1) / 3, 1,
+                                                         range.length - block - 1);
+  if ((range.start + prefix) % 2 != parity) ++prefix;
+  CaseBuilder builder = scope.NewCase(
+      range, label, fmt::format("{} from {}", what, WithCommas(range.start + prefix)));
+  // Planting overwrites all that a few other tokens would leave.
+  if (range.start == 0) builder.Dirty(std::min(scope.length / 2, 2 * scope.config.window) | 1);
+  builder.Begin().Feed(prefix, parity == 0 ? Logits::kLast : Logits::kNone);
   return builder;
 }
 
@@ -35,11 +37,12 @@ void AddPowersOfTwo(const Scope& scope, std::vector<Case>& cases) {
     if (scope.Covers(power)) positions.insert(power);
   }
   for (const int64_t position : positions) {
-    const TokenRange stretch = scope.Around(position, scope.FullLength());
+    const TokenRange range = scope.Around(position, scope.FullLength());
     for (const int64_t size : scope.blocks) {
-      CaseBuilder(scope, stretch, std::to_string(size),
-                  fmt::format("blocks of {} over the {} tokens at {}", size,
-                              WithCommas(stretch.length), WithCommas(position)))
+      scope
+          .NewCase(range, std::to_string(size),
+                   fmt::format("blocks of {} over the {} tokens at {}", size,
+                               WithCommas(range.length), WithCommas(position)))
           .Begin()
           .Blocks(size)
           .AddTo(cases);

@@ -10,13 +10,14 @@ namespace lockstep {
 std::vector<Case> RopeCases(const Scope& scope) {
   std::vector<Case> cases;
   for (const int64_t size : scope.blocks) {
-    const TokenRange stretch = scope.Take(size + 2);
-    std::set<int64_t> offsets = {stretch.length - size};
+    const TokenRange range = scope.Take(size + 2);
+    std::set<int64_t> offsets = {range.length - size};
     // 257 is the first position that bfloat16 cannot hold.
-    if (stretch.start == 0) offsets.insert({1, std::min<int64_t>(257, stretch.length - size)});
+    if (range.start == 0) offsets.insert({1, std::min<int64_t>(257, range.length - size)});
     for (const int64_t offset : offsets) {
-      CaseBuilder(scope, stretch, std::to_string(size),
-                  fmt::format("block of {} at {}", size, WithCommas(stretch.start + offset)))
+      scope
+          .NewCase(range, std::to_string(size),
+                   fmt::format("block of {} at {}", size, WithCommas(range.start + offset)))
           .Begin(offset)
           .Block(size)
           .AddTo(cases);
@@ -27,7 +28,7 @@ std::vector<Case> RopeCases(const Scope& scope) {
   // Between the contexts, across each power of two: the angles lose a bit there.
   for (int64_t power = 256; power < scope.context.tokens; power *= 2) {
     if (power <= scope.shorter_context) continue;
-    CaseBuilder(scope, {power - 3, 6}, "mixed", fmt::format("blocks across {}", WithCommas(power)))
+    scope.NewCase({power - 3, 6}, "mixed", fmt::format("blocks across {}", WithCommas(power)))
         .Begin()
         .Feed(1, Logits::kAll)
         .Feed(4, Logits::kAll)

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "harness/cases/case.h"
+#include "harness/cases/case_builder.h"
 #include "harness/subject/subject.h"
 
 namespace lockstep {
@@ -56,42 +56,9 @@ struct Scope {
   TokenRange Take(int64_t least) const;
   // These many tokens around `position` or, at the end of the model's context, before it.
   TokenRange Around(int64_t position, int64_t tokens) const;
-};
 
-class CaseBuilder {
- public:
-  CaseBuilder(const Scope& scope, const TokenRange& stretch, std::string block, std::string name);
-
-  Knobs& knobs() { return case_.knobs; }
-  Case& draft() { return case_; }
-  int64_t offset() const { return cursor_.offset(); }
-  // Tokens up to the end of the stretch.
-  int64_t left() const { return stretch_.length - offset(); }
-
-  CaseBuilder& Do(Step::Kind kind) { return Add({kind}); }
-  CaseBuilder& Begin(int64_t offset = 0) { return Add({Step::Kind::kBegin, offset}); }
-  // Leaves other tokens' rows in the buffers, then begins. Clean buffers would hide stale rows.
-  CaseBuilder& BeginDirty();
-  // These three add nothing for a count of 0. Feed() is never timed.
-  CaseBuilder& Feed(int64_t count, Logits logits);
-  CaseBuilder& Block(int64_t count, Logits logits = Logits::kAll);
-  CaseBuilder& Stray(int64_t count, int64_t kept = 0);
-  // Blocks of this size, up to `total` tokens or the end of the stretch.
-  CaseBuilder& Blocks(int64_t size, int64_t total = kMaxContext);
-
-  // `count` tokens, of which the first `kept` are the trunk's.
-  CaseBuilder& Prompt(int64_t count, int64_t kept = kMaxContext, int64_t branch = 0);
-
-  // A case that the model's context is too short for loses its steps, and will be skipped.
-  void AddTo(std::vector<Case>& cases, bool needs_reference = false);
-
- private:
-  CaseBuilder& Add(const Step& step);
-
-  const Scope& scope_;
-  TokenRange stretch_;
-  Case case_;
-  StepCursor cursor_;
+  // Starts a case on those tokens. `block` is its row in the table.
+  CaseBuilder NewCase(const TokenRange& range, std::string block, std::string name) const;
 };
 
 }  // namespace lockstep

@@ -22,7 +22,7 @@ std::vector<Case> ShardsCases(const Scope& scope) {
                                          fmt::format("1,0,{}", experts - 1),
                                          fmt::format("{},1", experts - 1)};
   for (const std::string& layout : layouts) {
-    CaseBuilder builder(scope, scope.Take(3), "mixed", "experts as " + layout);
+    CaseBuilder builder = scope.NewCase(scope.Take(3), "mixed", "experts as " + layout);
     builder.knobs().shards = layout;
     // In a step most shards have nothing to do, and in a block all have.
     builder.Begin().Block(1).Block(std::min<int64_t>(builder.left() - 1, 67)).Block(1);

@@ -14,8 +14,8 @@ void AddRefusals(const Scope& scope, std::vector<Case>& cases) {
   for (const SafetensorsFile& file : scope.model.checkpoint->files())
     bytes += file.file().bytes().size();
   for (const bool foreign : {false, true}) {
-    CaseBuilder builder(
-        scope, {0, 6}, "refusals",
+    CaseBuilder builder = scope.NewCase(
+        {0, 6}, "refusals",
         foreign ? "a snapshot of a checkpoint one tensor apart" : "a damaged snapshot");
     if (foreign && bytes > kLargestCopiedModelBytes) builder.draft().shape = "{}";
     if (scope.context.planted) builder.draft().label.context = 0;
@@ -32,15 +32,15 @@ std::vector<Case> SnapshotCases(const Scope& scope) {
   using Kind = Step::Kind;
   std::vector<Case> cases;
   for (const int64_t size : scope.blocks) {
-    const TokenRange stretch = scope.Take(size + 2);
+    const TokenRange range = scope.Take(size + 2);
     for (const int64_t parity : {0, 1}) {
       if (scope.far() && parity == 0 && size != scope.blocks.front()) continue;
-      int64_t saved = stretch.start > 0 ? 1 : std::max<int64_t>((stretch.length - size) / 3, 1);
-      if ((stretch.start + saved) % 2 != parity) ++saved;
+      int64_t saved = range.start > 0 ? 1 : std::max<int64_t>((range.length - size) / 3, 1);
+      if ((range.start + saved) % 2 != parity) ++saved;
       const int64_t total = std::max<int64_t>(size, scope.far() ? 4 : 64);
-      CaseBuilder builder(
-          scope, stretch, std::to_string(size),
-          fmt::format("saved at {}, then blocks of {}", WithCommas(stretch.start + saved), size));
+      CaseBuilder builder = scope.NewCase(
+          range, std::to_string(size),
+          fmt::format("saved at {}, then blocks of {}", WithCommas(range.start + saved), size));
       builder.Begin(saved).Do(Kind::kSave);
       if (parity == 0) {
         // The same text goes on otherwise, past a whole ring; then a new subject has to do.
@@ -49,9 +49,7 @@ std::vector<Case> SnapshotCases(const Scope& scope) {
       } else {
         // Saving changes nothing. Then another text overwrites every row that was saved, and leaves
         // a group open.
-        builder.Feed(1, Logits::kAll)
-            .Do(Kind::kBeginOther)
-            .Stray(std::min(saved + 2, stretch.length));
+        builder.Feed(1, Logits::kAll).Dirty(std::min(saved + 2, range.length));
       }
       builder.Do(Kind::kRestore).Blocks(size, total).AddTo(cases);
     }

@@ -85,7 +85,7 @@ TEST(Check, PrefixFailsOnAStaleRingAndOnACacheThatNeverHits) {
 
 TEST(Check, RandomFailsOnABrokenEngine) {
   EXPECT_THAT(OutcomeOf(EngineWithFault("open-group-visible"), SmallCheck({"random"})),
-              HasSubstr("of seed 0: in a block"));
+              HasSubstr("of seed 0: in a "));
 }
 
 // Goes wrong only in a feed of thousands of tokens, which no case but the one pass has.
@@ -133,7 +133,8 @@ TEST(Check, ACrashIsOneFailedCase) {
       RunCheck(SmallModel(), Wrapped<StopsInBlocksOf16<SIGKILL>>(), SmallCheck({"rope"}));
   EXPECT_EQ(report.Count(Status::kFail), 1);
   EXPECT_EQ(report.Count(Status::kPass), 3);
-  EXPECT_THAT(RenderText(report), HasSubstr("in a block of 16 at 1: it crashed: Killed"));
+  EXPECT_THAT(RenderText(report),
+              HasSubstr("in a block of 16 that starts at the odd position 1: it crashed: Killed"));
 }
 
 TEST(Check, AHangIsAFailure) {

@@ -98,6 +98,23 @@ std::string StepText(const Step& step, const TokenStream& stream) {
          (step.kept == step.count ? "" : " that branches at " + WithCommas(step.kept));
 }
 
+std::string StepCircumstances(const Case& c, size_t index, int64_t position) {
+  const Step& step = c.steps[index];
+  if (step.kind != Step::Kind::kFeed && step.kind != Step::Kind::kStray)
+    return "at " + StepText(step, c.stream);
+  std::string text = position == 0 ? fmt::format("in a prefill of {}", WithCommas(step.count))
+                     : step.count == 1
+                         ? fmt::format("in a single step at {}", WithCommas(position))
+                         : fmt::format("in a block of {} that starts at the {} position {}",
+                                       WithCommas(step.count), position % 2 == 0 ? "even" : "odd",
+                                       WithCommas(position));
+  if (step.count > 1 && step.logits == Logits::kLast) text += ", with only its last logits";
+  if (step.kind == Step::Kind::kStray)
+    text += fmt::format(", with other tokens from {} on", WithCommas(position + step.kept));
+  while (index > 0 && c.steps[index].kind == Step::Kind::kFeed) --index;
+  return text + (c.steps[index].kind == Step::Kind::kRestore ? ", after a restore" : "");
+}
+
 bool StepCursor::CanTake(const Step& step) const {
   if (step.kept < 0 || step.kept > step.count) return false;
   switch (step.kind) {

@@ -80,6 +80,10 @@ struct Case {
 // "a prompt of 300 tokens", in a few words.
 std::string StepText(const Step& step, const TokenStream& stream);
 
+// "in a block of 127 that starts at the odd position 255, after a restore", for the step at
+// `index`, which finds the subject at `position`.
+std::string StepCircumstances(const Case& c, size_t index, int64_t position);
+
 // Follows where each step leaves the subject.
 class StepCursor {
  public:

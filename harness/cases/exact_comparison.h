@@ -1,18 +1,18 @@
-// What the right answers along a line are.
+// Comparisons that demand the same bits, in logits and in states.
 #ifndef LOCKSTEP_HARNESS_CASES_EXACT_COMPARISON_H_
 #define LOCKSTEP_HARNESS_CASES_EXACT_COMPARISON_H_
 
 #include <functional>
+#include <memory>
 #include <optional>
-#include <span>
 #include <vector>
 
-#include "harness/cases/case.h"
-#include "harness/subject/subject.h"
+#include "harness/cases/comparison.h"
 
 namespace lockstep {
 
-// The state at a line's start. A fed line's is also in a snapshot, which the subject saved.
+// The state at the start of a token stream. If it comes from the long prefill, the subject has
+// also saved it as a snapshot.
 struct StartState {
   State state;
   Path snapshot;
@@ -22,35 +22,34 @@ inline StartState PlantedStart(const Config& config, const TokenStream& stream) 
   return {PlantedState(config, stream.start, stream.seed), {}};
 }
 
-// Offsets count tokens from the line's start.
-class Judge {
+// It always knows the state at offset 0.
+class ExactComparison : public Comparison {
  public:
-  explicit Judge(Path snapshot) : snapshot_(std::move(snapshot)) {}
-  virtual ~Judge() = default;
+  ExactComparison(const Model& model, const TokenStream& stream, Path snapshot)
+      : model_(model), stream_(stream), snapshot_(std::move(snapshot)) {}
 
-  virtual Against against() const = 0;
-  // Always there at offset 0.
-  virtual std::optional<State> StateAt(int64_t offset) const = 0;
-
+  std::optional<Finding> Compare(const ReturnedLogits& got) override;
+  Path snapshot() const override { return snapshot_; }
   // A row for each token that it knows.
   std::span<const float> logits() const { return logits_; }
-  const Path& snapshot() const { return snapshot_; }
 
  protected:
+  Model model_;
+  TokenStream stream_;
   std::vector<float> logits_;
 
  private:
   Path snapshot_;
 };
 
-// Runs the reference along the line once, for all cases that use it.
-class ReferenceJudge final : public Judge {
+// Runs the reference over a token stream once, for all cases that use it.
+class ReferenceComparison final : public ExactComparison {
  public:
-  ReferenceJudge(const Model& model, const TokenStream& stream, StartState origin);
+  ReferenceComparison(const Model& model, const TokenStream& stream, StartState start);
 
   int64_t known() const { return reference_->position() - stream_.start; }
   // Runs on until it knows `length` tokens, or `go_on` says no. Returns whether it knows them.
-  bool Learn(int64_t length, const std::function<bool()>& go_on);
+  bool Compute(int64_t length, const std::function<bool()>& go_on);
 
   Against against() const override { return Against::kReference; }
   std::optional<State> StateAt(int64_t offset) const override {
@@ -58,16 +57,14 @@ class ReferenceJudge final : public Judge {
   }
 
  private:
-  Model model_;
-  TokenStream stream_;
   std::unique_ptr<Reference> reference_;
 };
 
-// The subject's own answers to `length` tokens in one feed. It knows no state in between.
-class ColdRunJudge final : public Judge {
+// The subject's own results for `length` tokens in one prefill. It knows no state in between.
+class ColdRunComparison final : public ExactComparison {
  public:
-  ColdRunJudge(const Config& config, const TokenStream& stream, StartState origin, int64_t length,
-               Subject& subject);
+  ColdRunComparison(const Model& model, const TokenStream& stream, StartState start, int64_t length,
+                    Subject& subject);
 
   Against against() const override { return Against::kColdRun; }
   std::optional<State> StateAt(int64_t offset) const override;

@@ -26,9 +26,9 @@ void FeedRecord::See(const Site& site, std::span<int32_t> values) {
   seen_[{site.stage, site.layer, site.index}] = IdsAsBits(values);
 }
 
-class FeedRecord::Comparison final : public Tap {
+class FeedRecord::StageDiffer final : public Tap {
  public:
-  Comparison(const Config& config, const FeedRecord& record) : config_(config), record_(record) {}
+  StageDiffer(const Config& config, const FeedRecord& record) : config_(config), record_(record) {}
 
   void See(const Site& site, std::span<float> values) override { Compare(site, false, values); }
   void See(const Site& site, std::span<int32_t> values) override {
@@ -55,7 +55,7 @@ std::optional<Mismatch> FeedRecord::FirstMismatch(const Model& model, const Stat
                                                   std::span<const int32_t> tokens) const {
   const auto reference =
       Reference::Make(*model.checkpoint, model.revision, Numerics::kPublished, before);
-  Comparison comparison(model.config(), *this);
+  StageDiffer comparison(model.config(), *this);
   // A few positions more show how the difference spreads.
   constexpr int64_t kStepsAfter = 16;
   for (const int32_t token : tokens) {

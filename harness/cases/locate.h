@@ -23,7 +23,7 @@ class FeedRecord final : public Tap {
                                         std::span<const int32_t> tokens) const;
 
  private:
-  class Comparison;
+  class StageDiffer;
 
   std::map<std::tuple<Stage, int64_t, int64_t>, std::vector<float>> seen_;  // Ids as their bits.
 };

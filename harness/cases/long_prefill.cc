@@ -73,21 +73,21 @@ std::optional<Location> LongPrefill::ChangedRows(const State& state) {
   return changed;
 }
 
-CaseResult LongPrefill::Verify(const Case& c, const Judge& judge) {
+CaseResult LongPrefill::Verify(const Case& c, const ExactComparison& comparison) {
   const Config& config = context_.model.config();
   const State state = subject_->ReadState().value();
   std::optional<Mismatch> mismatch =
-      StateMismatch(config, state, judge.StateAt(c.Length()).value());
+      StateMismatch(config, state, comparison.StateAt(c.Length()).value());
   if (!mismatch) {
-    mismatch = LogitMismatch(config, logits_,
-                             judge.logits().subspan((c.Length() - 1) * config.vocab, config.vocab),
-                             position() - 1);
+    mismatch = LogitMismatch(
+        config, logits_, comparison.logits().subspan((c.Length() - 1) * config.vocab, config.vocab),
+        position() - 1);
   }
   const std::optional<Location> wrong = mismatch ? mismatch->location : ChangedRows(state);
   CaseResult result = Failed(c, wrong ? "in the one pass: " + wrong->Text() : "");
   if (!wrong) result.status = Status::kPass;
   result.location = wrong.value_or(Location());
-  result.against = judge.against();
+  result.against = comparison.against();
   result.logit_rows = result.states = 1;
   result.timed_tokens = std::exchange(meters_.timed_tokens, 0);
   result.timed_seconds = std::exchange(meters_.timed_seconds, 0);

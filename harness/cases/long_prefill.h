@@ -6,6 +6,7 @@
 #include <set>
 
 #include "base/memory_gauge.h"
+#include "harness/cases/exact_comparison.h"
 #include "harness/cases/runner.h"
 
 namespace lockstep {
@@ -25,10 +26,10 @@ class LongPrefill {
   const StartState* StartAt(int64_t start) const;
   void Forget(int64_t start);
 
-  // The pass stands at the end of `c`'s line, along which `judge` has gone from the pass's own
+  // The pass stands at the end of `c`'s line, along which `comparison` has gone from the pass's own
   // state. Compares the two, and checks that no compressed row or key has changed since the last
   // call.
-  CaseResult Verify(const Case& c, const Judge& judge);
+  CaseResult Verify(const Case& c, const ExactComparison& comparison);
 
  private:
   std::optional<Location> ChangedRows(const State& state);

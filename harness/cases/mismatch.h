@@ -15,7 +15,7 @@ namespace lockstep {
 
 struct Mismatch {
   Location location;
-  Stage stage;  // Where the tensor is made, or first needed.
+  Stage stage = Stage::kStreamIn;  // Where the tensor is made, or first needed.
 
   // In order of computation: by position, then layer, then stage.
   bool IsBefore(const Mismatch& other) const;

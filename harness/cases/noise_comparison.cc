@@ -1,8 +1,7 @@
-#include <algorithm>
 
 #include "base/error.h"
+#include "harness/cases/comparison.h"
 #include "harness/cases/logit_distance.h"
-#include "suites/outside/assessors.h"
 
 namespace lockstep {
 namespace {
@@ -10,30 +9,26 @@ namespace {
 // Of the median divergence that rounding alone makes. Between this and a failure it is undecided.
 constexpr double kPassRatio = 2.5;
 
-class BesideNoise final : public Assessor {
+class WithinNoise final : public Comparison {
  public:
-  BesideNoise(Model model, Knobs knobs, int64_t length)
+  WithinNoise(Model model, Knobs knobs, int64_t length)
       : model_(std::move(model)), knobs_(std::move(knobs)), length_(length) {}
 
   Against against() const override { return Against::kNoise; }
-  std::vector<int32_t> Text(uint64_t seed) override {
-    std::vector<int32_t> text = TokenStream{0, seed}.Tokens(model_.config(), length_);
-    std::ranges::replace(text, model_.config().image_token, 0);
-    return text;
-  }
+  TextMaker text() const override { return SeededText(model_.config(), length_); }
   void Begin() override { theirs_ = noise_ = {}; }
 
-  std::optional<Finding> Assess(const Answer& answer) override {
+  std::optional<Finding> Compare(const ReturnedLogits& returned) override {
     if (ours_.empty()) {
-      ours_ = EngineSubject(model_, knobs_)->Feed(answer.text, Logits::kAll);
+      ours_ = EngineSubject(model_, knobs_)->Feed(returned.tokens, Logits::kAll);
       unrounded_ =
-          ReferenceSubject(model_, knobs_, Numerics::kFloat)->Feed(answer.text, Logits::kAll);
+          ReferenceSubject(model_, knobs_, Numerics::kFloat)->Feed(returned.tokens, Logits::kAll);
     }
     const int64_t vocab = model_.config().vocab;
-    for (int64_t at = 0; at < std::ssize(answer.rows); at += vocab) {
-      const std::span ours = std::span(ours_).subspan(answer.first * vocab + at, vocab);
-      theirs_.Add(ours, answer.rows.subspan(at, vocab));
-      noise_.Add(ours, std::span(unrounded_).subspan(answer.first * vocab + at, vocab));
+    for (int64_t at = 0; at < std::ssize(returned.rows); at += vocab) {
+      const std::span ours = std::span(ours_).subspan(returned.first * vocab + at, vocab);
+      theirs_.Add(ours, returned.rows.subspan(at, vocab));
+      noise_.Add(ours, std::span(unrounded_).subspan(returned.first * vocab + at, vocab));
     }
     return std::nullopt;
   }
@@ -60,8 +55,9 @@ class BesideNoise final : public Assessor {
 
 }  // namespace
 
-std::unique_ptr<Assessor> NoiseAssessor(const Model& model, const Knobs& knobs, int64_t length) {
-  return std::make_unique<BesideNoise>(model, knobs, length);
+std::unique_ptr<Comparison> NoiseComparison(const Model& model, const Knobs& knobs,
+                                            int64_t length) {
+  return std::make_unique<WithinNoise>(model, knobs, length);
 }
 
 }  // namespace lockstep

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/units.h"
-#include "model/random.h"
 
 namespace lockstep {
 namespace {
@@ -37,19 +36,8 @@ int64_t ReuseForecast::Take(const std::vector<int32_t>& prompt) {
   return reused;
 }
 
-std::vector<int32_t> PromptTokens(const Config& config, uint64_t seed, const Step& step) {
-  std::vector<int32_t> tokens = TokenStream{0, seed}.Tokens(config, step.count);
-  const std::vector<int32_t> own =
-      Random(seed, fmt::format("branch {}", step.branch)).Tokens(step.count, config.vocab);
-  for (int64_t p = step.kept; p < step.count; ++p) {
-    tokens[p] =
-        p > step.kept ? own[p] : static_cast<int32_t>((tokens[p] + 1 + step.branch) % config.vocab);
-  }
-  return tokens;
-}
-
-std::optional<Mismatch> PromptChecker::Judge(const std::vector<int32_t>& prompt,
-                                             const PromptResult& result, Subject& subject) {
+std::optional<Mismatch> PromptChecker::Compare(const std::vector<int32_t>& prompt,
+                                               const PromptResult& result, Subject& subject) {
   const int64_t length = std::ssize(prompt);
   if (std::ssize(result.logits) != config_.vocab) {
     return CountMismatch("logits returned", std::ssize(result.logits), WithCommas(config_.vocab));
@@ -60,9 +48,9 @@ std::optional<Mismatch> PromptChecker::Judge(const std::vector<int32_t>& prompt,
   std::optional<Mismatch> mismatch =
       got && expected ? StateMismatch(config_, *got, *expected) : std::nullopt;
   if (!mismatch) mismatch = LogitMismatch(config_, result.logits, logits, length - 1);
-  if (mismatch) return mismatch;
+  if (mismatch || !forecast_) return mismatch;
 
-  const int64_t reused = forecast_.Take(prompt);
+  const int64_t reused = forecast_->Take(prompt);
   if (result.reused != reused)
     return CountMismatch("reused tokens", result.reused, WithCommas(reused));
   if (result.computed == length - reused) return std::nullopt;

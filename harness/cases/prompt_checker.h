@@ -1,4 +1,4 @@
-// The prompts of one case, and what a sound prefix cache does with them.
+// The prompts of one case, and what a correct prefix cache does with them.
 #ifndef LOCKSTEP_HARNESS_CASES_PROMPT_CHECKER_H_
 #define LOCKSTEP_HARNESS_CASES_PROMPT_CHECKER_H_
 
@@ -29,26 +29,24 @@ class ReuseForecast {
   std::vector<Stored> stored_;
 };
 
-// The trunk is the line. A branch's token at a position is always the same, and its first differs
-// from the trunk's and from those of the other branches.
-std::vector<int32_t> PromptTokens(const Config& config, uint64_t seed, const Step& step);
-
 class PromptChecker {
  public:
-  // `control` is another subject, which is given the same prompts without a cache.
-  PromptChecker(const Config& config, const Knobs& knobs, std::unique_ptr<Subject> control)
-      : config_(config), forecast_(knobs), control_(std::move(control)) {}
+  // `control` is another subject, which is given the same prompts without a cache. Without a
+  // `forecast`, any number of tokens may be reused.
+  PromptChecker(const Config& config, std::optional<ReuseForecast> forecast,
+                std::unique_ptr<Subject> control)
+      : config_(config), forecast_(std::move(forecast)), control_(std::move(control)) {}
 
   // `result` is what `subject` has just made of the prompt. Compares its state, its logits and its
   // counts of tokens.
-  std::optional<Mismatch> Judge(const std::vector<int32_t>& prompt, const PromptResult& result,
-                                Subject& subject);
+  std::optional<Mismatch> Compare(const std::vector<int32_t>& prompt, const PromptResult& result,
+                                  Subject& subject);
 
  private:
   std::vector<float> ColdRun(const std::vector<int32_t>& prompt);
 
   const Config& config_;
-  ReuseForecast forecast_;
+  std::optional<ReuseForecast> forecast_;
   std::unique_ptr<Subject> control_;
   std::vector<int32_t> control_holds_;
 };

@@ -1,47 +1,33 @@
-#include <algorithm>
 #include <map>
 
-#include "harness/cases/mismatch.h"
-#include "suites/outside/assessors.h"
+#include "harness/cases/comparison.h"
 
 namespace lockstep {
 namespace {
 
-class OnBits final : public Assessor {
+class WithItself final : public Comparison {
  public:
-  OnBits(Model model, int64_t length, bool of_reference)
-      : model_(std::move(model)), length_(length), of_reference_(of_reference) {}
+  WithItself(Model model, int64_t length) : model_(std::move(model)), length_(length) {}
 
-  Against against() const override {
-    return of_reference_ ? Against::kReference : Against::kItself;
-  }
-  std::vector<int32_t> Text(uint64_t seed) override {
-    std::vector<int32_t> text = TokenStream{0, seed}.Tokens(model_.config(), length_);
-    // A case of the ordinary check is replayed on the very tokens that it had there.
-    if (!of_reference_) std::ranges::replace(text, model_.config().image_token, 0);
-    return text;
-  }
+  Against against() const override { return Against::kItself; }
+  TextMaker text() const override { return SeededText(model_.config(), length_); }
 
   void Begin() override {
     seen_.clear();
     compared_ = 0;
   }
 
-  std::optional<Finding> Assess(const Answer& answer) override {
+  std::optional<Finding> Compare(const ReturnedLogits& got) override {
     const int64_t vocab = model_.config().vocab;
-    if (of_reference_) RunReference(answer.text, answer.first + std::ssize(answer.rows) / vocab);
-    for (int64_t at = 0; at < std::ssize(answer.rows); at += vocab) {
-      const std::span row = answer.rows.subspan(at, vocab);
+    for (int64_t at = 0; at < std::ssize(got.rows); at += vocab) {
+      const std::span row = got.rows.subspan(at, vocab);
       const auto [earlier, first] =
-          seen_.try_emplace(answer.first + at / vocab, row.begin(), row.end());
+          seen_.try_emplace(got.first + at / vocab, row.begin(), row.end());
       if (first) continue;
       ++compared_;
       if (const auto mismatch =
-              LogitMismatch(model_.config(), row, earlier->second, earlier->first)) {
-        return Finding{mismatch->location,
-                       of_reference_ ? "its logits are not the reference's"
-                                     : "the same tokens give other logits than they did before"};
-      }
+              LogitMismatch(model_.config(), row, earlier->second, earlier->first))
+        return Finding{*mismatch, "the same tokens give other logits than they did before"};
     }
     return std::nullopt;
   }
@@ -52,26 +38,16 @@ class OnBits final : public Assessor {
   }
 
  private:
-  void RunReference(const std::vector<int32_t>& text, int64_t end) {
-    if (text != reference_text_) reference_ = ReferenceSubject(model_, {}, Numerics::kPublished);
-    reference_text_ = text;
-    for (int64_t p = reference_->position(); p < end; ++p)
-      seen_[p] = reference_->Feed({&text[p], 1}, Logits::kLast);
-  }
-
   Model model_;
   int64_t length_;
-  bool of_reference_;
-  std::unique_ptr<Subject> reference_;
-  std::vector<int32_t> reference_text_;
   std::map<int64_t, std::vector<float>> seen_;
   int64_t compared_ = 0;
 };
 
 }  // namespace
 
-std::unique_ptr<Assessor> BitsAssessor(const Model& model, int64_t length, bool of_reference) {
-  return std::make_unique<OnBits>(model, length, of_reference);
+std::unique_ptr<Comparison> RepeatComparison(const Model& model, int64_t length) {
+  return std::make_unique<WithItself>(model, length);
 }
 
 }  // namespace lockstep

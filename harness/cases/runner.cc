@@ -1,14 +1,16 @@
 #include "harness/cases/runner.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/error.h"
 #include "base/memory_gauge.h"
 #include "base/units.h"
+#include "golden/compare.h"
 #include "harness/cases/locate.h"
 #include "harness/cases/prompt_checker.h"
 #include "harness/cases/tampering.h"
-#include "model/random.h"
+#include "harness/protocol/process.h"
 
 namespace lockstep {
 namespace {
@@ -16,56 +18,51 @@ namespace {
 // What a snapshot may take beyond the state that it holds.
 constexpr int64_t kMostSnapshotOverheadBytes = 4096;
 
-class CaseRun {
+class CaseRunner {
  public:
-  CaseRun(const RunContext& context, const Case& c, const Judge& judge, bool locate)
+  CaseRunner(const RunContext& context, const Case& c, Comparison& comparison, bool locate)
       : context_(context),
         config_(context.model.config()),
         case_(c),
-        judge_(judge),
+        comparison_(comparison),
         locate_(locate),
         scratch_(context.scratch),
         knobs_(c.knobs),
-        tokens_(c.stream.Tokens(config_, c.Length())),
-        strays_(c.stream.seed, "strays"),
+        tokens_(config_, c, comparison.text()),
         result_(Skipped(c, "")),
-        gauge_(StateBytes(config_, c.stream.start) < 16 << 20) {
+        gauge_(StateBytes(config_, c.stream.start) < 16 << 20),
+        subject_(external() ? context.external->subject : own_subject_) {
     // A store of its own, in which nothing is evicted.
     knobs_.prefix_cache_dir = scratch_.path();
     knobs_.prefix_cache_gb = 1e6;
-    subject_ = context.make_subject(context.model, knobs_);
-    result_.against = c.Length() == 0 ? Against::kColdRun : judge.against();
+    if (!external()) subject();
+    result_.against = exact() && c.Length() == 0 ? Against::kColdRun : comparison.against();
     result_.status = Status::kPass;
   }
 
   CaseResult Run() {
-    const std::vector<Step>& steps = case_.steps;
-    for (size_t i = 0; i < steps.size() && passing(); ++i) {
-      const Step& step = steps[i];
-      const std::string doing = Describe(step);
-      if (!context_.go_on(doing)) return Skipped(case_, kOutOfTime);
-      const int64_t start =
-          step.kind == Kind::kBegin || step.kind == Kind::kPrompt ? case_.stream.start : position();
-      try {
-        Take(step);
-        cursor_.Take(step);
-        const bool feeds_on = i + 1 < steps.size() && steps[i + 1].kind == Kind::kFeed;
-        const bool restores = step.kind == Kind::kRestore || step.kind == Kind::kRestoreDamaged ||
-                              step.kind == Kind::kRestoreForeign;
-        if (locate_ || restores || (step.kind == Kind::kFeed && !feeds_on)) CompareState();
-      } catch (const InputError& error) {
-        result_.status = Status::kFail;
-        result_.detail = fmt::format("{}: it refused: {}", doing, error.what());
+    comparison_.Begin();
+    std::string doing;
+    for (size_t i = 0; i < case_.steps.size() && !finding_; ++i) {
+      doing = StepCircumstances(case_, i, position());
+      if (!context_.go_on(doing)) {
+        return Skipped(case_, fmt::format("{}{}", kOutOfTime,
+                                          cursor_.offset() > 4096
+                                              ? "; it came to position " + WithCommas(position())
+                                              : ""));
       }
-      if (!first_) continue;
-      result_.status = Status::kFail;
-      result_.detail = doing + ": " + first_->location.Text();
-      result_.location = first_->location;
-      result_.location.surroundings = Surroundings(config_, knobs_, first_->location, start,
-                                                   step.kind == Kind::kPrompt ? 0 : step.count);
+      TakeAndCompare(i);
     }
-    if (passing() && result_.logit_rows + result_.states + promises_ == 0)
+    const std::optional<Finding> overall =
+        result_.logit_rows > 0 ? comparison_.End(result_) : std::nullopt;
+    if (!finding_ && overall) {
+      doing = case_.label.name;
+      Note(overall);
+    }
+    if (finding_) Report(doing);
+    if (!finding_ && result_.logit_rows + result_.states + promises_ == 0)
       return Skipped(case_, "nothing could be compared");
+    if (external()) return result_;
     result_.peak_bytes = gauge_.PeakBytes();
     if (subject_)
       result_.device_peak_bytes = subject_->UseOfDevice().value_or(DeviceUse()).peak_bytes;
@@ -75,23 +72,72 @@ class CaseRun {
  private:
   using Kind = Step::Kind;
 
+  bool external() const { return context_.external != nullptr; }
+  bool exact() const { return comparison_.against() <= Against::kColdRun; }
   int64_t position() const { return case_.stream.start + cursor_.offset(); }
-  bool passing() const { return result_.status == Status::kPass; }
   Path snapshot() const { return scratch_.path() / "snapshot"; }
-  void Skip(std::string_view reason) { result_ = Skipped(case_, reason); }
 
-  void Note(const std::optional<Mismatch>& mismatch) {
-    if (mismatch && (!first_ || mismatch->IsBefore(*first_))) first_ = mismatch;
+  Subject& subject() {
+    if (!subject_) subject_ = context_.make_subject(context_.model, knobs_);
+    return *subject_;
   }
 
-  std::string Describe(const Step& step) const {
-    if (step.kind != Kind::kFeed && step.kind != Kind::kStray)
-      return "at " + StepText(step, case_.stream);
-    std::string block =
-        fmt::format("in a block of {} at {}", WithCommas(step.count), WithCommas(position()));
-    if (step.kind == Kind::kFeed) return block;
-    return fmt::format("{}, with the tokens from {} on changed", block,
-                       WithCommas(position() + step.kept));
+  // Of the findings of one step, it keeps the first in order of computation.
+  void Note(const std::optional<Finding>& finding, FailureKind kind = FailureKind::kMismatch) {
+    if (!finding || (finding_ && !finding->mismatch.IsBefore(finding_->mismatch))) return;
+    finding_ = finding;
+    result_.failure = finding->status == Status::kFail ? kind : FailureKind::kNone;
+  }
+  void Note(const std::optional<Mismatch>& mismatch, FailureKind kind = FailureKind::kMismatch) {
+    if (mismatch) Note(Finding{*mismatch}, kind);
+  }
+  void CannotDecide(const std::string& reason) { Note(Finding{{}, reason, Status::kSkip}); }
+
+  // After an error the subject is in no known state.
+  void Abandon(const std::string& cause, FailureKind kind) {
+    Note(Finding{{}, cause}, kind);
+    subject_.reset();
+  }
+
+  void Report(const std::string& doing) {
+    const Location& location = result_.location = finding_->mismatch.location;
+    result_.status = finding_->status;
+    result_.essential = result_.essential || result_.status == Status::kSkip;
+    result_.detail = finding_->meaning.empty() ? doing + ": " + location.Text()
+                     : location.position < 0
+                         ? doing + ": " + finding_->meaning
+                         : fmt::format("{}, at position {}: {}", doing,
+                                       WithCommas(location.position), finding_->meaning);
+    if (external() && result_.failure > FailureKind::kMismatch)
+      result_.log_end = context_.external->log.End();
+  }
+
+  void TakeAndCompare(size_t i) {
+    const Step& step = case_.steps[i];
+    const bool restarts = step.kind == Kind::kBegin || step.kind == Kind::kPrompt;
+    const int64_t start = restarts ? case_.stream.start : position();
+    ++result_.steps_taken;
+    try {
+      Take(step);
+      cursor_.Take(step);
+      const bool feeds_on = i + 1 < case_.steps.size() && case_.steps[i + 1].kind == Kind::kFeed;
+      const bool restores = step.kind == Kind::kRestore || step.kind == Kind::kRestoreDamaged ||
+                            step.kind == Kind::kRestoreForeign;
+      if (locate_ || restores || (step.kind == Kind::kFeed && !feeds_on)) CompareState();
+      if (step.kind == Kind::kRestore && subject().position() != position()) {
+        Note(CountMismatch("the position", subject().position(), WithCommas(position())),
+             FailureKind::kError);
+      }
+    } catch (const EngineBroke& broke) {
+      Abandon(broke.what(),
+              broke.how == EngineBroke::How::kHung ? FailureKind::kHang : FailureKind::kCrash);
+    } catch (const InputError& error) {
+      Abandon(fmt::format("it refused: {}", error.what()), FailureKind::kError);
+    }
+    if (!finding_ || external()) return;
+    Location& location = finding_->mismatch.location;
+    location.surroundings =
+        Surroundings(config_, knobs_, location, start, step.kind == Kind::kPrompt ? 0 : step.count);
   }
 
   void Take(const Step& step) {
@@ -105,18 +151,16 @@ class CaseRun {
       case Kind::kSave:
         return Save();
       case Kind::kRestore:
-        return subject_->Restore(snapshot());
+        return subject().Restore(snapshot());
       case Kind::kRestoreDamaged:
       case Kind::kRestoreForeign:
         return RestoreBad(step.kind == Kind::kRestoreForeign);
       case Kind::kReopen:
         other_.reset();
-        subject_.reset();
-        subject_ = context_.make_subject(context_.model, knobs_);
-        return;
+        return subject_.reset();
       case Kind::kSwitch:
-        if (!other_) other_ = subject_->Sibling();
-        return other_ ? subject_.swap(other_) : Skip("the subject has only one sequence");
+        if (!other_) other_ = subject().Sibling();
+        return other_ ? subject_.swap(other_) : CannotDecide("the engine has only one sequence");
       case Kind::kPrompt:
         return Prompt(step);
     }
@@ -125,13 +169,13 @@ class CaseRun {
   void Begin(const Step& step) {
     int64_t reached = 0;
     if (case_.stream.start == 0) {
-      subject_->Reset();
+      subject().Reset();
     } else if (case_.stream.fed && step.kind == Kind::kBegin && step.count == 0) {
-      subject_->Restore(judge_.snapshot());
+      subject().Restore(comparison_.snapshot());
     } else {
       reached = Plant(step);
     }
-    if (reached < step.count && passing()) Feed({Kind::kFeed, step.count}, 0);
+    if (reached < step.count && !finding_) Feed({Kind::kFeed, step.count}, 0);
   }
 
   // Returns the offset of the state that it planted.
@@ -140,26 +184,15 @@ class CaseRun {
     std::optional<State> state;
     gauge_.Excluding([&] {
       const bool other = step.kind == Kind::kBeginOther;
-      state =
-          other ? PlantedState(config_, stream.start, stream.seed + 1) : judge_.StateAt(step.count);
-      if (!state) state = judge_.StateAt(0);
+      state = other ? PlantedState(config_, stream.start, stream.seed + 1)
+                    : comparison_.StateAt(step.count);
+      if (!state) state = comparison_.StateAt(0);
     });
-    if (!subject_->WriteState(state.value())) Skip("the subject cannot start from a planted state");
+    if (!subject().WriteState(state.value()))
+      CannotDecide("the engine cannot start from a planted state");
     const int64_t offset = state->position - stream.start;
     gauge_.Excluding([&] { state.reset(); });
     return offset;
-  }
-
-  // The first `kept` tokens are the line's, and each later one differs from the line's.
-  std::vector<int32_t> BlockTokens(int64_t offset, int64_t count, int64_t kept) {
-    std::vector<int32_t> block(count);
-    for (int64_t i = 0; i < count; ++i) {
-      const int64_t own = offset + i < std::ssize(tokens_) ? tokens_[offset + i] : 0;
-      const int64_t shift =
-          i < kept ? 0 : strays_.Between(1, std::max<int64_t>(config_.vocab - 1, 1));
-      block[i] = static_cast<int32_t>((own + shift) % config_.vocab);
-    }
-    return block;
   }
 
   void Time(const Step& step, int64_t tokens, const Stopwatch& stopwatch) {
@@ -170,35 +203,51 @@ class CaseRun {
 
   void Feed(const Step& step, int64_t offset) {
     const int64_t kept = step.kind == Kind::kFeed ? step.count : step.kept;
-    const std::vector<int32_t> block = BlockTokens(offset, step.count, kept);
-    const std::optional<State> before = locate_ && kept > 0 ? judge_.StateAt(offset) : std::nullopt;
+    const std::vector<int32_t> block = tokens_.Block(offset, step.count, kept);
+    const std::optional<State> before =
+        locate_ && kept > 0 ? comparison_.StateAt(offset) : std::nullopt;
     record_ = {};
-    subject_->Watch(before ? &record_ : nullptr);
+    subject().Watch(before ? &record_ : nullptr);
     const Stopwatch stopwatch;
-    const std::vector<float> logits = subject_->Feed(block, step.logits);
+    const std::vector<float> logits = subject().Feed(block, step.logits);
     Time(step, step.count, stopwatch);
     if (before) Note(record_.FirstMismatch(context_.model, *before, std::span(block).first(kept)));
 
     const int64_t vocab = config_.vocab;
     const int64_t rows = LogitRows(step.logits, step.count);
-    const int64_t start = case_.stream.start + offset;
-    if (std::ssize(logits) != rows * vocab) {
+    const int64_t end = case_.stream.start + offset + step.count;
+    if (std::ssize(logits) != rows * vocab)
       return Note(CountMismatch("logits returned", std::ssize(logits), WithCommas(rows * vocab)));
-    }
-    if (subject_->position() != start + step.count) {
-      return Note(
-          CountMismatch("the position", subject_->position(), WithCommas(start + step.count)));
-    }
+    if (subject().position() != end)
+      return Note(CountMismatch("the position", subject().position(), WithCommas(end)));
     const int64_t first = step.count - rows;
-    if (kept <= first) return;
-    const size_t values = (kept - first) * vocab;
-    Note(LogitMismatch(config_, std::span(logits).first(values),
-                       judge_.logits().subspan((offset + first) * vocab, values), start + first));
-    result_.logit_rows += kept - first;
+    if (kept > first)
+      CompareLogits(
+          {tokens_.own(), offset, offset + first, std::span(logits).first((kept - first) * vocab)});
+  }
+
+  void CompareLogits(const ReturnedLogits& got) {
+    const int64_t vocab = config_.vocab;
+    // An exact comparison finds such values itself, and can say whether the reference has them too.
+    const auto odd =
+        exact() ? got.rows.end()
+                : std::ranges::find_if(got.rows, [](float x) { return !std::isfinite(x); });
+    if (odd != got.rows.end()) {
+      const int64_t at = odd - got.rows.begin();
+      return Note(
+          Finding{{{"logits", got.first + at / vocab, -1, -1, at % vocab, Spell(*odd),
+                    "a finite number", ""}},
+                  std::isnan(*odd) ? "its logits hold a NaN" : "its logits hold an infinity"},
+          FailureKind::kError);
+    }
+    result_.logit_rows += std::ssize(got.rows) / vocab;
+    Note(comparison_.Compare(got));
   }
 
   void Save() {
-    subject_->Save(snapshot());
+    remove_all(snapshot());
+    subject().Save(snapshot());
+    if (external()) return;  // The protocol allows a snapshot any format and size.
     const auto bytes = static_cast<int64_t>(file_size(snapshot()));
     const int64_t most = StateBytes(config_, position()) + kMostSnapshotOverheadBytes;
     ++promises_;
@@ -206,6 +255,7 @@ class CaseRun {
   }
 
   void RestoreBad(bool foreign) {
+    if (external()) return CannotDecide("the protocol does not ask an engine to refuse a snapshot");
     const Path bad = scratch_.path() / "bad";
     gauge_.Excluding([&] {
       if (!foreign) return WriteDamagedCopy(snapshot(), bad);
@@ -216,7 +266,7 @@ class CaseRun {
     });
     ++promises_;
     try {
-      subject_->Restore(bad);
+      subject().Restore(bad);
     } catch (const InputError&) {
       return;
     }
@@ -225,26 +275,41 @@ class CaseRun {
   }
 
   void Prompt(const Step& step) {
-    const std::vector<int32_t> prompt = PromptTokens(config_, case_.stream.seed, step);
+    const std::vector<int32_t> text = tokens_.Prompt(step);
+    const std::vector<int32_t> prompt(text.begin(), text.begin() + step.count);
+    Subject& tested = subject();
     const Stopwatch stopwatch;
-    const std::optional<PromptResult> result = subject_->Prompt(prompt, nullptr);
-    if (!result) return Skip("the subject has no prefix cache");
-    if (result->reused > 0) Time(step, result->computed, stopwatch);
-    gauge_.Excluding([&] {
-      if (!prompt_checker_)
-        prompt_checker_.emplace(config_, knobs_, context_.make_subject(context_.model, knobs_));
-      Note(prompt_checker_->Judge(prompt, *result, *subject_));
-    });
-    result_.turns.push_back({step.count, result->reused, result->computed});
+    const std::optional<PromptResult> got = tested.Prompt(prompt, nullptr);
+    if (!got) return CannotDecide("the engine does not offer 'prompt'");
+    if (got->reused > 0) Time(step, got->computed, stopwatch);
+    result_.prompts.push_back({step.count, got->reused, got->computed});
+    if (exact()) return gauge_.Excluding([&] { CompareWithColdRun(prompt, *got); });
+    CompareLogits({text, got->reused, step.count - 1, got->logits});
+    if (finding_)
+      finding_->meaning +=
+          fmt::format(", after the prefix cache gave {} tokens", WithCommas(got->reused));
+  }
+
+  // Another engine may reuse what it likes, and the reference makes its cold run.
+  void CompareWithColdRun(const std::vector<int32_t>& prompt, const PromptResult& got) {
+    if (!prompt_checker_) {
+      prompt_checker_.emplace(
+          config_, external() ? std::nullopt : std::optional(ReuseForecast(knobs_)),
+          external() ? ReferenceSubject(context_.model, knobs_, Numerics::kPublished)
+                     : context_.make_subject(context_.model, knobs_));
+    }
+    Note(prompt_checker_->Compare(prompt, got, subject()));
     ++result_.logit_rows;
-    ++result_.states;
+    if (!external()) ++result_.states;
   }
 
   void CompareState() {
-    if (!cursor_.on_stream() || position() == 0 || !passing() || (first_ && !locate_)) return;
+    if (!cursor_.on_stream() || position() == 0 ||
+        (finding_ && (!locate_ || finding_->status != Status::kFail)))
+      return;
     gauge_.Excluding([&] {
-      const std::optional<State> expected = judge_.StateAt(cursor_.offset());
-      const std::optional<State> got = expected ? subject_->ReadState() : std::nullopt;
+      const std::optional<State> expected = comparison_.StateAt(cursor_.offset());
+      const std::optional<State> got = expected ? subject().ReadState() : std::nullopt;
       if (!got) return;
       Note(StateMismatch(config_, *got, *expected));
       ++result_.states;
@@ -254,20 +319,20 @@ class CaseRun {
   const RunContext& context_;
   const Config& config_;
   const Case& case_;
-  const Judge& judge_;
+  Comparison& comparison_;
   bool locate_;
   ScratchFolder scratch_;
   Knobs knobs_;
-  std::vector<int32_t> tokens_;
-  Random strays_;
+  CaseTokens tokens_;
   CaseResult result_;
-  std::optional<Mismatch> first_;
+  std::optional<Finding> finding_;
   int64_t promises_ = 0;  // Checks of sizes and refusals.
   StepCursor cursor_;
   FeedRecord record_;
   std::optional<PromptChecker> prompt_checker_;
   MemoryGauge gauge_;  // Starts before the subject exists.
-  std::unique_ptr<Subject> subject_, other_;
+  std::unique_ptr<Subject> own_subject_, other_;
+  std::unique_ptr<Subject>& subject_;  // Null until a step needs it.
 };
 
 }  // namespace
@@ -275,6 +340,7 @@ class CaseRun {
 CaseResult Skipped(const Case& c, std::string_view reason) {
   CaseResult result;
   result.label = c.label;
+  result.probe = c.probe;
   result.start = c.stream.start;
   result.end = c.End();
   result.planted = c.stream.planted();
@@ -286,18 +352,19 @@ CaseResult Skipped(const Case& c, std::string_view reason) {
 CaseResult Failed(const Case& c, std::string_view cause) {
   CaseResult result = Skipped(c, cause);
   result.status = Status::kFail;
+  result.failure = FailureKind::kError;
   return result;
 }
 
 CaseResult ResultOf(const Case& c, const JobOutcome& outcome) {
-  CaseResult result =
-      outcome.death.empty() ? Deserialised(outcome.bytes) : Failed(c, outcome.death);
-  result.hung = outcome.hung;
+  if (outcome.death.empty()) return Deserialised(outcome.bytes);
+  CaseResult result = Failed(c, outcome.death);
+  result.failure = outcome.hung ? FailureKind::kHang : FailureKind::kCrash;
   return result;
 }
 
-CaseResult RunCase(const RunContext& context, const Case& c, const Judge& judge, bool locate) {
-  return CaseRun(context, c, judge, locate).Run();
+CaseResult RunCase(const RunContext& context, const Case& c, Comparison& comparison, bool locate) {
+  return CaseRunner(context, c, comparison, locate).Run();
 }
 
 }  // namespace lockstep

@@ -15,7 +15,7 @@ Case Diagnoser::Diagnose(const Case& c, const std::string& file_stem, double sec
                          CaseResult& failure) {
   const Stopwatch stopwatch;
   // Each try at a hang would take the whole of the patience.
-  if (failure.hung) seconds = 0;
+  if (failure.failure == FailureKind::kHang) seconds = 0;
   std::optional<CaseResult> last;
   const auto fails = [&](const Case& trial) {
     const double left = seconds - stopwatch.seconds();

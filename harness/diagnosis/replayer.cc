@@ -20,10 +20,10 @@ CaseResult RunAfterFeeding(const RunContext& context, const Case& c, bool locate
   } catch (const InputError& error) {
     return Failed(c, fmt::format("in the one pass: it refused: {}", error.what()));
   }
-  ReferenceJudge judge(context.model, c.stream, *pass.StartAt(c.stream.start));
-  if (!judge.Learn(c.Length(), [&] { return context.go_on("the reference works"); }))
+  ReferenceComparison comparison(context.model, c.stream, *pass.StartAt(c.stream.start));
+  if (!comparison.Compute(c.Length(), [&] { return context.go_on("the reference works"); }))
     return Skipped(c, kOutOfTime);
-  return RunCase(context, c, judge, locate);
+  return RunCase(context, c, comparison, locate);
 }
 
 }  // namespace
@@ -38,27 +38,27 @@ const Model& Replayer::ModelOf(const Case& c) {
   return own_models_[key];
 }
 
-const Judge* Replayer::JudgeOf(const Case& c, const std::function<bool()>& in_time) {
+ExactComparison* Replayer::ComparisonFor(const Case& c, const std::function<bool()>& in_time) {
   const auto known = std::ranges::find_if(
-      judges_, [&](const Learnt& l) { return l.stream == c.stream && l.shape == c.shape; });
-  if (known != judges_.end()) {
-    judges_.splice(judges_.begin(), judges_, known);
+      comparisons_, [&](const Computed& l) { return l.stream == c.stream && l.shape == c.shape; });
+  if (known != comparisons_.end()) {
+    comparisons_.splice(comparisons_.begin(), comparisons_, known);
   } else {
-    if (judges_.size() > 1) judges_.pop_back();
+    if (comparisons_.size() > 1) comparisons_.pop_back();
     const Model& model = ModelOf(c);
-    judges_.push_front(
+    comparisons_.push_front(
         {c.stream, c.shape, {model, c.stream, PlantedStart(model.config(), c.stream)}});
   }
-  ReferenceJudge& judge = judges_.front().judge;
-  return judge.Learn(c.Length(), in_time) ? &judge : nullptr;
+  ReferenceComparison& comparison = comparisons_.front().comparison;
+  return comparison.Compute(c.Length(), in_time) ? &comparison : nullptr;
 }
 
 CaseResult Replayer::Run(const Case& c, bool locate, double seconds) {
   const Stopwatch stopwatch;
   const auto in_time = [&] { return stopwatch.seconds() < seconds; };
   const Model& model = ModelOf(c);
-  const Judge* const judge = c.stream.fed ? nullptr : JudgeOf(c, in_time);
-  if (judge == nullptr && !c.stream.fed) return Skipped(c, kOutOfTime);
+  ExactComparison* const comparison = c.stream.fed ? nullptr : ComparisonFor(c, in_time);
+  if (comparison == nullptr && !c.stream.fed) return Skipped(c, kOutOfTime);
 
   const Workload workload(*model.checkpoint);
   constexpr double kReferenceSlowness = 30;
@@ -75,8 +75,8 @@ CaseResult Replayer::Run(const Case& c, bool locate, double seconds) {
                                heartbeat.Beat(doing);
                                return in_time();
                              }};
-    return Serialised(judge == nullptr ? RunAfterFeeding(context, c, locate)
-                                       : RunCase(context, c, *judge, locate));
+    return Serialised(comparison == nullptr ? RunAfterFeeding(context, c, locate)
+                                            : RunCase(context, c, *comparison, locate));
   };
   once.done = [&](size_t /*job*/, const JobOutcome& outcome) {
     result = ResultOf(c, outcome);

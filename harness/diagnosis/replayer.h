@@ -6,6 +6,7 @@
 #include <map>
 #include <optional>
 
+#include "harness/cases/exact_comparison.h"
 #include "harness/cases/runner.h"
 
 namespace lockstep {
@@ -25,7 +26,7 @@ class Replayer {
 
  private:
   // Null if there is no time.
-  const Judge* JudgeOf(const Case& c, const std::function<bool()>& in_time);
+  ExactComparison* ComparisonFor(const Case& c, const std::function<bool()>& in_time);
 
   Model model_;
   SubjectMaker make_subject_;
@@ -33,12 +34,12 @@ class Replayer {
   ScratchFolder scratch_;
   std::map<std::pair<std::string, uint64_t>, Model> own_models_;
   // The last two, as shrinking goes back and forth between a line and the next to try.
-  struct Learnt {
+  struct Computed {
     TokenStream stream;
     std::string shape;
-    ReferenceJudge judge;
+    ReferenceComparison comparison;
   };
-  std::list<Learnt> judges_;
+  std::list<Computed> comparisons_;
 };
 
 }  // namespace lockstep

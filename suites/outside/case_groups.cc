@@ -1,8 +1,9 @@
+#include "suites/outside/case_groups.h"
+
 #include <algorithm>
 
 #include "harness/cases/workload.h"
 #include "model/synth.h"
-#include "suites/outside/assessors.h"
 #include "suites/outside/cases.h"
 
 namespace lockstep {
@@ -16,8 +17,8 @@ Model Opened(const OutsideSettings& settings, const std::string& name, const Pat
   return {name, std::make_shared<const Checkpoint>(folder), settings.model.revision};
 }
 
-CaseGroup TrialOf(const OutsideSettings& settings, const Probe& probe,
-                  const std::function<std::vector<Case>(const Audience&, const Probe&)>& cases,
+CaseGroup GroupOf(const OutsideSettings& settings, const Probe& probe,
+                  const std::function<std::vector<Case>(const CaseOptions&, const Probe&)>& cases,
                   double weight = 1) {
   return {probe.suite,
           probe.name,
@@ -27,38 +28,30 @@ CaseGroup TrialOf(const OutsideSettings& settings, const Probe& probe,
             return Opened(settings, probe.name, folder);
           },
           [&settings, probe](const Model& model) {
-            return ProbeAssessor(probe, model, settings.knobs);
+            return ProbeComparison(probe, model, settings.knobs);
           },
           [&settings, probe, cases](const std::set<std::string>& can) {
-            return cases({settings, can}, probe);
+            return cases({settings.blocks, settings.seed, can}, probe);
           }};
 }
 
 }  // namespace
 
-CaseGroup ReferenceTrial(const OutsideSettings& settings, int64_t length) {
-  return {"repro",
-          "",
-          1,
-          [&settings](const Path& /*folder*/) { return settings.model; },
-          [length](const Model& model) { return BitsAssessor(model, length, true); },
-          nullptr};
-}
-
 std::vector<CaseGroup> OutsideGroups(const OutsideSettings& settings) {
   const Config& model = settings.model.config();
-  std::vector<CaseGroup> trials;
+  std::vector<CaseGroup> groups;
   const auto add = [&](const Probe& probe, bool restarts = false) {
-    trials.push_back(TrialOf(settings, probe, [restarts](const Audience& audience, const Probe& p) {
-      return ProbeCases(audience, p, restarts);
-    }));
+    groups.push_back(
+        GroupOf(settings, probe, [restarts](const CaseOptions& options, const Probe& p) {
+          return ProbeCases(options, p, restarts);
+        }));
   };
   add(WindowProbe(model, std::max<int64_t>(900, std::ranges::max(settings.blocks) + 2)), true);
   add(RowsProbe(model, 2), true);
   // The same prompts again, so that a cache that goes by the model's shape would hit.
-  trials.push_back(TrialOf(
+  groups.push_back(GroupOf(
       settings, RowsProbe(model, 2, true),
-      [](const Audience& audience, const Probe& p) { return PromptCases(audience, p.length); },
+      [](const CaseOptions& options, const Probe& p) { return PromptCases(options, p.length); },
       0.2));
   add(RowsProbe(model, 1));
   add(EngramProbe(model), true);
@@ -73,16 +66,16 @@ std::vector<CaseGroup> OutsideGroups(const OutsideSettings& settings) {
   add(IndexRotationProbe(model));
   add(CandidatesProbe(model));
   add(LateLayersProbe(model));
-  trials.push_back(TrialOf(
+  groups.push_back(GroupOf(
       settings, FarProbe(model, settings.context),
-      [](const Audience& audience, const Probe& p) { return FarCases(audience, p, true); }, 6));
-  trials.push_back(TrialOf(
+      [](const CaseOptions& options, const Probe& p) { return FarCases(options, p, true); }, 6));
+  groups.push_back(GroupOf(
       settings, RotationProbe(model, false, settings.context),
-      [](const Audience& audience, const Probe& p) { return FarCases(audience, p, false); }, 2));
+      [](const CaseOptions& options, const Probe& p) { return FarCases(options, p, false); }, 2));
 
   // Every token takes every expert. Otherwise later tokens would change the sizes of earlier
   // tokens' products, and an honest library may then round them otherwise.
-  trials.push_back({"exact", "the same schedule twice", 2,
+  groups.push_back({"exact", "the same schedule twice", 2,
                     [&settings](const Path& folder) {
                       MakeOnce(folder, [&](const Path& draft) {
                         WriteSynthetic(ShapeAtWidthsOf(settings.model.config()), kDefaultSeed,
@@ -90,23 +83,23 @@ std::vector<CaseGroup> OutsideGroups(const OutsideSettings& settings) {
                       });
                       return Opened(settings, "toy", folder);
                     },
-                    [](const Model& own) { return BitsAssessor(own, kExactLength, false); },
+                    [](const Model& own) { return RepeatComparison(own, kExactLength); },
                     [&settings](const std::set<std::string>& can) {
-                      return ExactCases({settings, can}, kExactLength);
+                      return ExactCases({settings.blocks, settings.seed, can}, kExactLength);
                     }});
 
   const double affordable = kNoiseWork / Workload(*settings.model.checkpoint).OfReference(0, 1);
   const int64_t length =
       std::min(std::clamp<int64_t>(std::llround(affordable), 12, 400), model.max_context);
-  trials.push_back({"noise", "the whole model", 1,
+  groups.push_back({"noise", "the whole model", 1,
                     [&settings](const Path& /*folder*/) { return settings.model; },
                     [&settings, length](const Model& whole) {
-                      return NoiseAssessor(whole, settings.knobs, length);
+                      return NoiseComparison(whole, settings.knobs, length);
                     },
                     [&settings, length](const std::set<std::string>& can) {
-                      return NoiseCases({settings, can}, length);
+                      return NoiseCases({settings.blocks, settings.seed, can}, length);
                     }});
-  return trials;
+  return groups;
 }
 
 }  // namespace lockstep

@@ -10,13 +10,13 @@ TEST(OutsideGroups, NoTextHoldsTheImageToken) {
   settings.knobs.threads = 1;
   const ScratchFolder scratch;
   int64_t count = 0;
-  for (const CaseGroup& trial : OutsideGroups(settings)) {
-    const Model model = trial.model(scratch.path() / std::to_string(count++));
-    ASSERT_NE(model.config().image_token, kNone) << trial.name;
-    const std::unique_ptr<Assessor> assessor = trial.assessor(model);
+  for (const CaseGroup& group : OutsideGroups(settings)) {
+    const Model model = group.model(scratch.path() / std::to_string(count++));
+    ASSERT_NE(model.config().image_token, kNone) << group.name;
+    const std::unique_ptr<Comparison> comparison = group.comparison(model);
     for (uint64_t seed = 0; seed < 8; ++seed) {
-      EXPECT_THAT(assessor->Text(seed), Not(testing::Contains(model.config().image_token)))
-          << trial.name;
+      EXPECT_THAT(comparison->text()(seed), Not(testing::Contains(model.config().image_token)))
+          << group.name;
     }
   }
 }

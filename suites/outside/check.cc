@@ -7,9 +7,11 @@
 #include "base/digest.h"
 #include "base/stopwatch.h"
 #include "base/units.h"
+#include "harness/cases/exact_comparison.h"
+#include "harness/cases/runner.h"
 #include "harness/subject/provenance.h"
 #include "model/presets.h"
-#include "suites/outside/session.h"
+#include "suites/outside/case_groups.h"
 #include "suites/probes/design.h"
 #include "suites/probes/probe.h"
 
@@ -65,12 +67,40 @@ void SetKnobs(Launcher& launcher, const OutsideSettings& settings) {
 }
 
 // A trial's folder keeps its name from run to run, so that an engine can cache a conversion of it.
-Path FolderOf(const CaseGroup& trial, const OutsideSettings& settings) {
-  const std::string key = fmt::format("{} {} {}", kProbeVersion, trial.name,
+Path FolderOf(const CaseGroup& group, const OutsideSettings& settings) {
+  const std::string key = fmt::format("{} {} {}", kProbeVersion, group.name,
                                       DumpJson(ShapeAtWidthsOf(settings.model.config())));
   return Path(settings.knobs.cache_dir) / "probes" /
-         fmt::format("{}-{:.12}", trial.suite, Hex(Hasher().Add(BytesOf(key)).Finish()));
+         fmt::format("{}-{:.12}", group.suite, Hex(Hasher().Add(BytesOf(key)).Finish()));
 }
+
+// One checkpoint, and the engine that has it open.
+struct OpenGroup {
+  OpenGroup(Launcher& launcher, Model of_group, std::unique_ptr<Comparison> to_use)
+      : launcher(launcher),
+        model(std::move(of_group)),
+        comparison(std::move(to_use)),
+        engine{launcher.log} {}
+
+  const RemoteSubject& Start() {
+    auto started = std::make_unique<RemoteSubject>(launcher, *model.checkpoint);
+    const RemoteSubject& remote = *started;
+    engine.subject = std::move(started);
+    return remote;
+  }
+
+  CaseResult Run(const Case& c, const GoOn& go_on) {
+    const SubjectMaker start = [this](const Model& of, const Knobs& /*knobs*/) {
+      return std::make_unique<RemoteSubject>(launcher, *of.checkpoint);
+    };
+    return RunCase({model, start, launcher.scratch.path(), go_on, &engine}, c, *comparison);
+  }
+
+  Launcher& launcher;
+  Model model;
+  std::unique_ptr<Comparison> comparison;
+  ExternalEngine engine;
+};
 
 class OutsideCheck {
  public:
@@ -78,36 +108,37 @@ class OutsideCheck {
       : launcher_(launcher),
         options_(options),
         settings_(SettingsFor(model, options)),
-        trials_(OutsideGroups(settings_)),
+        groups_(OutsideGroups(settings_)),
         out_(std::move(out)),
         allowed_(60 * options.minutes.value_or(kOutsideMinutes)) {
     std::set<std::string> known = {"cold", "replay", "causal", "boundary", "snapshot"};
-    for (const CaseGroup& trial : trials_) known.insert(trial.suite);
+    for (const CaseGroup& group : groups_) known.insert(group.suite);
     for (const std::string& name : options.suites) {
       if (!known.contains(name))
         Refuse("--suites: '{}' is no suite for --engine; there are {}", Excerpt(name),
                fmt::join(known, ", "));
     }
     SetKnobs(launcher, settings_);
-    launcher.waiting = [this] { options_.progress(done_, trials_.size(), doing_); };
+    launcher.waiting = [this] { options_.progress(done_, groups_.size(), doing_); };
   }
 
   CheckReport Run() {
     report_.engine = Excerpt(launcher_.command);
     report_.engine_command = launcher_.command;
     double weight = 0;
-    for (const CaseGroup& trial : trials_) weight += trial.weight;
-    while (done_ < trials_.size()) {
-      const CaseGroup trial = trials_[done_];
-      if (!RunTrial(trial, stopwatch_.seconds() +
-                               (allowed_ - stopwatch_.seconds()) * trial.weight / weight))
+    for (const CaseGroup& group : groups_) weight += group.weight;
+    while (done_ < groups_.size()) {
+      const CaseGroup group = groups_[done_];
+      if (!RunGroup(group, stopwatch_.seconds() +
+                               (allowed_ - stopwatch_.seconds()) * group.weight / weight))
         continue;
-      weight -= trial.weight;
+      weight -= group.weight;
       ++done_;
     }
     int64_t most_reused = kNone;
     for (const CaseResult& c : report_.cases) {
-      for (const PromptCounts& prompt : c.turns) most_reused = std::max(most_reused, prompt.reused);
+      for (const PromptCounts& prompt : c.prompts)
+        most_reused = std::max(most_reused, prompt.reused);
     }
     if (most_reused == 0) report_.notes.emplace_back("Its prefix cache never reused a token.");
     Stamp(report_, settings_.model, launcher_.environment);
@@ -118,29 +149,29 @@ class OutsideCheck {
   }
 
  private:
-  bool IsWanted(const CaseGroup& trial, const Case& c) const {
+  bool IsWanted(const CaseGroup& group, const Case& c) const {
     const auto asks_for = [&](const std::string& suite) {
-      return suite == trial.suite || IsSchedule(suite, c.label.block);
+      return suite == group.suite || IsSchedule(suite, c.label.block);
     };
     return options_.suites.empty() || std::ranges::any_of(options_.suites, asks_for);
   }
 
-  std::vector<Case> CasesOf(const CaseGroup& trial, const std::set<std::string>& can) const {
-    std::vector<Case> cases = trial.cases(can);
-    const bool any = std::ranges::any_of(cases, [&](const Case& c) { return IsWanted(trial, c); });
+  std::vector<Case> CasesOf(const CaseGroup& group, const std::set<std::string>& can) const {
+    std::vector<Case> cases = group.cases(can);
+    const bool any = std::ranges::any_of(cases, [&](const Case& c) { return IsWanted(group, c); });
     std::erase_if(cases, [&](const Case& c) {
-      return !IsWanted(trial, c) && !(any && c.label.block == "repeat");
+      return !IsWanted(group, c) && !(any && c.label.block == "repeat");
     });
     for (Case& c : cases) {
-      c.label.suite = trial.suite;
-      c.label.name = trial.name + ": " + c.label.name;
-      c.probe = trial.name;
+      c.label.suite = group.suite;
+      c.label.name = group.name + ": " + c.label.name;
+      c.probe = group.name;
     }
     return cases;
   }
 
-  void Add(const Case& c, CaseResult result) {
-    result.probe = c.probe;
+  void Add(Case c, CaseResult result) {
+    if (result.steps_taken > 0) c.steps.resize(result.steps_taken);
     result.essential = result.essential || (!result.optional && IsEssential(c));
     if (result.status == Status::kFail) {
       const std::string model = PortableName(settings_.model);
@@ -160,17 +191,19 @@ class OutsideCheck {
   }
 
   // False, with each case accounted for, if the engine cannot be started on this trial.
-  bool Start(const CaseGroup& trial, const std::vector<Case>& cases,
-             std::optional<Session>& session) {
+  bool Start(const CaseGroup& group, const std::vector<Case>& cases,
+             std::optional<OpenGroup>& open) {
     std::string reason = breakdowns_ >= kMostBreakdowns ? "the engine has broken down too often"
                          : stopwatch_.seconds() > LastMoment() ? std::string(kOutOfTime)
                                                                : "";
     size_t failed = 0;
     try {
       if (reason.empty()) {
-        doing_ = trial.name + ": starting the engine";
+        doing_ = group.name + ": starting the engine";
+        const Model model = group.model(FolderOf(group, settings_));
         const RemoteSubject& engine =
-            session.emplace(launcher_, trial, FolderOf(trial, settings_)).engine();
+            open.emplace(launcher_, model, group.comparison(model)).Start();
+        max_context_ = engine.max_context();
         report_.engine = engine.name();
         report_.isa = engine.build().isa;
         report_.threads = engine.build().threads;
@@ -203,22 +236,22 @@ class OutsideCheck {
         fmt::format("The engine's context is {} tokens, so the far probes cross {} in place of {}.",
                     WithCommas(max_context), WithCommas(most), WithCommas(settings_.context)));
     settings_.context = most;
-    trials_ = OutsideGroups(settings_);
+    groups_ = OutsideGroups(settings_);
     return true;
   }
 
   // False if the trials have changed, and this one is to begin again.
-  bool RunTrial(const CaseGroup& trial, double until) {
+  bool RunGroup(const CaseGroup& group, double until) {
     const std::set<std::string> everything = {"blocks", "all_logits", "snapshots", "prompt"};
-    std::vector<Case> cases = CasesOf(trial, can_.value_or(everything));
+    std::vector<Case> cases = CasesOf(group, can_.value_or(everything));
     const auto is_possible = [](const Case& c) { return c.lacking.empty(); };
-    std::optional<Session> session;
-    int64_t max_context = 0;
+    std::optional<OpenGroup> open;
+
     if (std::ranges::any_of(cases, is_possible)) {
-      if (!Start(trial, cases, session)) return true;
-      max_context = session->engine().max_context();
-      if (ShortenTo(max_context)) return false;
-      cases = CasesOf(trial, *can_);
+      if (!Start(group, cases, open)) return true;
+
+      if (ShortenTo(max_context_)) return false;
+      cases = CasesOf(group, *can_);
     }
     bool repeats = true;
     for (Case& c : cases) {
@@ -226,14 +259,15 @@ class OutsideCheck {
         AddLacking(c, is_possible(c) ? kUnrepeatable : c.lacking);
       } else if (breakdowns_ >= kMostBreakdowns) {
         Add(c, Skipped(c, "the engine has broken down too often"));
-      } else if (c.End() > max_context) {
-        Add(c, Skipped(c, fmt::format("the engine's context ends at {}", WithCommas(max_context))));
+      } else if (c.End() > max_context_) {
+        Add(c,
+            Skipped(c, fmt::format("the engine's context ends at {}", WithCommas(max_context_))));
       } else if (!IsEssential(c) && stopwatch_.seconds() > until) {
         Add(c, Skipped(c, kOutOfTime));
       } else {
-        const CaseResult result = RunCase(*session, c);
-        repeats = result.against != Against::kItself || !session->mismatched() ||
-                  !DiffersByChance(*session, c, cases.front());
+        const CaseResult result = RunCase(*open, c);
+        repeats = result.against != Against::kItself || result.failure != FailureKind::kMismatch ||
+                  !DiffersByChance(*open, c, cases.front());
         repeats ? Add(c, result) : AddLacking(c, kUnrepeatable);
       }
     }
@@ -241,37 +275,36 @@ class OutsideCheck {
   }
 
   // `failed` has just differed from the engine's own bits. Without the promise, chance is no fault.
-  bool DiffersByChance(Session& session, Case failed, Case repeat) {
+  bool DiffersByChance(OpenGroup& open, Case failed, Case repeat) {
     if (can_->contains("invariant")) return false;
-    if (failed.label.block == repeat.label.block ||
-        RunCase(session, failed).status == Status::kPass)
+    if (failed.label.block == repeat.label.block || RunCase(open, failed).status == Status::kPass)
       return true;
-    RunCase(session, repeat);
-    return session.mismatched();
+    return RunCase(open, repeat).failure == FailureKind::kMismatch;
   }
 
-  CaseResult RunCase(Session& session, Case& c) {
+  CaseResult RunCase(OpenGroup& open, Case& c) {
     const Stopwatch stopwatch;
-    CaseResult result = session.Run(c, [&](const std::string& doing) {
+    CaseResult result = open.Run(c, [&](const std::string& doing) {
       doing_ = c.probe + ": " + doing;
       return stopwatch_.seconds() < LastMoment();
     });
     result.seconds = stopwatch.seconds();
-    if (session.breakdown())
-      breakdowns_ += session.breakdown() == EngineBroke::How::kHung ? kMostBreakdowns : 1;
+    if (result.failure >= FailureKind::kCrash)
+      breakdowns_ += result.failure == FailureKind::kHang ? kMostBreakdowns : 1;
     return result;
   }
 
   Launcher& launcher_;
   const CheckOptions& options_;
   OutsideSettings settings_;
-  std::vector<CaseGroup> trials_;
+  std::vector<CaseGroup> groups_;
   Path out_;
   double allowed_;
   Stopwatch stopwatch_;
   CheckReport report_;
   std::optional<std::set<std::string>> can_;
   std::map<std::string, int64_t> failures_;
+  int64_t max_context_ = 0;
   int breakdowns_ = 0;
 
   size_t done_ = 0;
@@ -297,16 +330,19 @@ CaseResult ReplayOutside(const Model& model, Launcher& launcher, const Repro& re
   }
   const OutsideSettings settings{
       model, c.knobs, {std::clamp<int64_t>(c.End(), 1, 1 << 16)}, repro.context, c.stream.seed};
-  const std::vector<CaseGroup> trials =
-      c.probe.empty() ? std::vector{ReferenceTrial(settings, c.End() + c.TokensFed())}
-                      : OutsideGroups(settings);
-  const auto trial = std::ranges::find(trials, c.probe, &CaseGroup::name);
-  if (trial == trials.end()) Refuse("there is no probe '{}'", Excerpt(c.probe));
   SetKnobs(launcher, settings);
-  CaseResult result = Session(launcher, *trial, FolderOf(*trial, settings))
-                          .Run(c, [](const std::string& /*doing*/) { return true; });
-  result.probe = c.probe;
-  return result;
+  const GoOn always = [](const std::string& /*doing*/) { return true; };
+  if (c.probe.empty()) {
+    auto reference = std::make_unique<ReferenceComparison>(model, c.stream,
+                                                           PlantedStart(model.config(), c.stream));
+    reference->Compute(c.Length(), [] { return HeldSignals::ThrowIfOneWaits(), true; });
+    return OpenGroup(launcher, model, std::move(reference)).Run(c, always);
+  }
+  const std::vector<CaseGroup> groups = OutsideGroups(settings);
+  const auto group = std::ranges::find(groups, c.probe, &CaseGroup::name);
+  if (group == groups.end()) Refuse("there is no probe '{}'", Excerpt(c.probe));
+  const Model probe = group->model(FolderOf(*group, settings));
+  return OpenGroup(launcher, probe, group->comparison(probe)).Run(c, always);
 }
 
 }  // namespace lockstep

@@ -52,7 +52,7 @@ CheckReport RunCheck(const Model& model, const SubjectMaker& make_subject,
 
   const CheckPlan schedule(model, make_subject, options);
   PlanExecutor executor(model, schedule, options);
-  executor.LearnAhead();
+  executor.ComputeAhead();
   std::map<size_t, Case> failed;
   executor.Execute(make_subject, [&](size_t index, const Case& c, const CaseResult& result) {
     report.cases.resize(std::max(report.cases.size(), index + 1));

@@ -10,7 +10,7 @@ namespace lockstep {
 namespace {
 
 // Of the time allowed: the most for learning ahead, and for a line that counts as cheap.
-constexpr double kLearnAheadShare = 0.6;
+constexpr double kComputeAheadShare = 0.6;
 constexpr double kCheapLineShare = 0.01;
 constexpr int64_t kLongestStretch = 65536;
 constexpr double kStretchSeconds = 30;
@@ -25,7 +25,7 @@ PlanExecutor::PlanExecutor(const Model& model, const CheckPlan& schedule,
   }
 }
 
-void PlanExecutor::LearnAhead() {
+void PlanExecutor::ComputeAhead() {
   std::map<TokenStream, int64_t> lengths;
   for (const Case& c : schedule_.cases()) {
     if (c.stream.fed || !c.shape.empty() || c.steps.empty()) continue;
@@ -35,12 +35,12 @@ void PlanExecutor::LearnAhead() {
       lengths[c.stream] = std::max(lengths[c.stream], c.Length());
     }
   }
-  const double until = schedule_.seconds() + kLearnAheadShare * schedule_.SecondsLeft();
+  const double until = schedule_.seconds() + kComputeAheadShare * schedule_.SecondsLeft();
   std::vector<std::future<void>> jobs;
   jobs.reserve(lengths.size());
   for (const auto& job : lengths) {
     jobs.push_back(std::async(std::launch::async, [&, shared = &streams_[job.first]] {
-      shared->judge.emplace(model_, job.first, StartOf(job.first)).Learn(job.second, [&] {
+      shared->comparison.emplace(model_, job.first, StartOf(job.first)).Compute(job.second, [&] {
         return schedule_.seconds() < until;
       });
     }));
@@ -123,10 +123,10 @@ CaseResult PlanExecutor::RunOnOwnModel(const RunContext& context, const Case& c)
   if (!context.go_on("writing its model")) return Skipped(c, kOutOfTime);
   const ScratchFolder folder(context.scratch);
   const Model model = SyntheticModel(c.shape, c.stream.seed, model_.revision, folder.path());
-  ReferenceJudge judge(model, c.stream, PlantedStart(model.config(), c.stream));
-  if (!judge.Learn(c.Length(), [&] { return context.go_on("the reference works"); }))
+  ReferenceComparison comparison(model, c.stream, PlantedStart(model.config(), c.stream));
+  if (!comparison.Compute(c.Length(), [&] { return context.go_on("the reference works"); }))
     return Skipped(c, kOutOfTime);
-  return RunCase({model, context.make_subject, context.scratch, context.go_on}, c, judge);
+  return RunCase({model, context.make_subject, context.scratch, context.go_on}, c, comparison);
 }
 
 std::optional<CaseResult> PlanExecutor::AdvanceThePass(const RunContext& context, const Case& c) {
@@ -155,9 +155,9 @@ StartState PlanExecutor::StartOf(const TokenStream& stream) const {
 }
 
 CaseResult PlanExecutor::RunOnStream(const RunContext& context, const Case& c) {
-  std::optional<ReferenceJudge>& judge = streams_[c.stream].judge;
+  std::optional<ReferenceComparison>& comparison = streams_[c.stream].comparison;
   const int64_t length = c.Length();
-  const int64_t known = judge ? std::min(judge->known(), length) : 0;
+  const int64_t known = comparison ? std::min(comparison->known(), length) : 0;
   const double work = pace_.work.OfReference(c.stream.start + known, length - known);
   const double learning = pace_.reference.Seconds(work);
   const double running = c.long_prefill ? 0 : pace_.subject.Seconds(pace_.work.OfCase(c));
@@ -166,25 +166,25 @@ CaseResult PlanExecutor::RunOnStream(const RunContext& context, const Case& c) {
   if ((known == length || (c.long_prefill && c.needs_reference) ||
        spent + learning < share * schedule_.allowed_seconds()) &&
       learning + running < schedule_.SecondsLeft()) {
-    if (!judge) judge.emplace(model_, c.stream, StartOf(c.stream));
+    if (!comparison) comparison.emplace(model_, c.stream, StartOf(c.stream));
     const Stopwatch stopwatch;
     const auto go_on = [&] {
       return context.go_on("the reference is at position " +
-                           WithCommas(c.stream.start + judge->known()));
+                           WithCommas(c.stream.start + comparison->known()));
     };
-    if (!judge->Learn(length, go_on)) return Skipped(c, kOutOfTime);
+    if (!comparison->Compute(length, go_on)) return Skipped(c, kOutOfTime);
     pace_.reference.Learn(work, stopwatch.seconds());
     spent += stopwatch.seconds();
-    return RunWith(context, c, *judge);
+    return RunWith(context, c, *comparison);
   }
 
   const double cold_run = pace_.subject.Seconds(pace_.work.OfFeed(c.stream.start, length));
   if (c.needs_reference || length == 0 || cold_run + running > schedule_.SecondsLeft())
     return Skipped(c, kOutOfTime);
   context.go_on("in its cold run");
-  std::optional<ColdRunJudge> cold;
+  std::optional<ColdRunComparison> cold;
   try {
-    cold.emplace(model_.config(), c.stream, StartOf(c.stream), length,
+    cold.emplace(model_, c.stream, StartOf(c.stream), length,
                  *context.make_subject(model_, options_.knobs));
   } catch (const InputError& error) {
     return Failed(c, fmt::format("in its cold run: {}", error.what()));
@@ -192,10 +192,11 @@ CaseResult PlanExecutor::RunOnStream(const RunContext& context, const Case& c) {
   return RunWith(context, c, *cold);
 }
 
-CaseResult PlanExecutor::RunWith(const RunContext& context, const Case& c, const Judge& judge) {
-  if (c.long_prefill) return long_prefill_->Verify(c, judge);
+CaseResult PlanExecutor::RunWith(const RunContext& context, const Case& c,
+                                 ExactComparison& comparison) {
+  if (c.long_prefill) return long_prefill_->Verify(c, comparison);
   const Stopwatch stopwatch;
-  CaseResult result = RunCase(context, c, judge);
+  CaseResult result = RunCase(context, c, comparison);
   if (result.status == Status::kPass)
     pace_.subject.Learn(pace_.work.OfCase(c), stopwatch.seconds());
   return result;

@@ -20,7 +20,7 @@ class PlanExecutor {
   PlanExecutor(const Model& model, const CheckPlan& schedule, const CheckOptions& options);
 
   // Runs the reference along the shared lines and the cheap ones, side by side.
-  void LearnAhead();
+  void ComputeAhead();
 
   // In a child process. With `once_per_suite`, a suite that has failed skips its other cases.
   void Execute(const SubjectMaker& make_subject, const Listener& listener,
@@ -29,7 +29,7 @@ class PlanExecutor {
  private:
   struct SharedStream {
     int64_t cases_left = 0;
-    std::optional<ReferenceJudge> judge;
+    std::optional<ReferenceComparison> comparison;
   };
 
   // All of these run in the child.
@@ -37,7 +37,7 @@ class PlanExecutor {
   CaseResult RunOnOwnModel(const RunContext& context, const Case& c) const;
   std::optional<CaseResult> AdvanceThePass(const RunContext& context, const Case& c);
   CaseResult RunOnStream(const RunContext& context, const Case& c);
-  CaseResult RunWith(const RunContext& context, const Case& c, const Judge& judge);
+  CaseResult RunWith(const RunContext& context, const Case& c, ExactComparison& comparison);
   StartState StartOf(const TokenStream& stream) const;
 
   const Model& model_;

@@ -68,6 +68,7 @@ CheckPlan::CheckPlan(const Model& model, const SubjectMaker& make_subject,
       if (std::ranges::count(suites_, suite.name) == 0) continue;
       for (Case& c : suite.cases(scope)) {
         c.label.suite = suite.name;
+        if (c.shape.empty() && !c.IsValid(model.config())) c.steps.clear();
         cases_.push_back(std::move(c));
       }
     }

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "harness/cases/comparison.h"
 #include "suites/probes/design.h"
 
 namespace lockstep {
@@ -43,13 +44,16 @@ struct Probe {
   int64_t focus = 0;   // Most happens in the tokens after this position.
   std::vector<Readout> readouts{};
   // Texts of two seeds leave different states at the focus, in every piece that the probe shows.
-  std::function<std::vector<int32_t>(uint64_t seed)> text = nullptr;
+  TextMaker text = nullptr;
   // Whether a logit is decided by a wide margin there. If not given, all are.
   std::function<bool(const std::vector<int32_t>& text, int64_t position, int64_t logit)> decided =
       nullptr;
   // What the sighting means, if that can be told.
   std::function<std::string(const WrongReadout&)> explain = nullptr;
 };
+
+// With lockstep's engine on the probe's checkpoint `model`, within the probe's tolerances.
+std::unique_ptr<Comparison> ProbeComparison(Probe probe, const Model& model, const Knobs& knobs);
 
 // Each takes its widths from `model`.
 Probe WindowProbe(const Config& model, int64_t length);

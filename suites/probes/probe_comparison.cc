@@ -4,7 +4,7 @@
 #include "base/error.h"
 #include "base/signals.h"
 #include "harness/cases/mismatch.h"
-#include "suites/outside/assessors.h"
+#include "suites/probes/probe.h"
 
 namespace lockstep {
 namespace {
@@ -14,24 +14,24 @@ constexpr double kLeastAllowed = 0.03;  // Whatever the unit; one is about 1 or 
 
 using Shown = std::array<float, kShown>;
 
-class OnProbe final : public Assessor {
+class WithProbe final : public Comparison {
  public:
-  OnProbe(Probe probe, const Model& model, const Knobs& knobs)
+  WithProbe(Probe probe, const Model& model, const Knobs& knobs)
       : probe_(std::move(probe)), engine_(EngineSubject(model, knobs)) {}
 
   Against against() const override { return Against::kProbe; }
-  std::vector<int32_t> Text(uint64_t seed) override { return probe_.text(seed); }
+  TextMaker text() const override { return probe_.text; }
   void Begin() override { worst_ = 0; }
 
-  std::optional<Finding> Assess(const Answer& answer) override {
-    const Expected& expected = ExpectedOf(answer.text);
-    for (int64_t at = 0; at < std::ssize(answer.rows); at += kProbeVocab) {
+  std::optional<Finding> Compare(const ReturnedLogits& returned) override {
+    const Expected& expected = ExpectedOf(returned.tokens);
+    for (int64_t at = 0; at < std::ssize(returned.rows); at += kProbeVocab) {
       for (size_t i = 0; i < probe_.readouts.size(); ++i) {
-        const int64_t p = answer.first + at / kProbeVocab;
-        auto finding = Compare(answer, p, answer.rows.subspan(at, kProbeVocab), probe_.readouts[i],
-                               expected.shown[p], expected.units[i][p]);
+        const int64_t p = returned.first + at / kProbeVocab;
+        auto finding = CompareReadout(returned, p, returned.rows.subspan(at, kProbeVocab),
+                                      probe_.readouts[i], expected.shown[p], expected.units[i][p]);
         if (!finding) continue;
-        MapLogits(answer, expected, finding->location);
+        MapLogits(returned, expected, finding->mismatch.location);
         return finding;
       }
     }
@@ -49,13 +49,14 @@ class OnProbe final : public Assessor {
     std::vector<std::vector<double>> units;  // By readout, then position.
   };
 
-  static void MapLogits(const Answer& answer, const Expected& expected, Location& location) {
+  static void MapLogits(const ReturnedLogits& returned, const Expected& expected,
+                        Location& location) {
     DifferenceMap map;
-    for (int64_t at = 0; at < std::ssize(answer.rows); at += kProbeVocab) {
-      const int64_t p = answer.first + at / kProbeVocab;
+    for (int64_t at = 0; at < std::ssize(returned.rows); at += kProbeVocab) {
+      const int64_t p = returned.first + at / kProbeVocab;
       Shown got;
       for (size_t i = 0; i < got.size(); ++i)
-        got[i] = answer.rows[at + i] - answer.rows[at + kShown];
+        got[i] = returned.rows[at + i] - returned.rows[at + kShown];
       map.Add(p, kNone, false, got, expected.shown[p]);
     }
     map.AddTo(location);
@@ -107,17 +108,18 @@ class OnProbe final : public Assessor {
     return expected;
   }
 
-  std::optional<Finding> Compare(const Answer& answer, int64_t p, std::span<const float> row,
-                                 const Readout& readout, const Shown& expected, double unit) {
+  std::optional<Finding> CompareReadout(const ReturnedLogits& returned, int64_t p,
+                                        std::span<const float> row, const Readout& readout,
+                                        const Shown& expected, double unit) {
     // Log-probabilities are logits less a constant, which one that is always 0 gives away.
     const auto got = [&](int64_t i) {
       return static_cast<double>(row[readout.first + i]) - row[kShown];
     };
     unit = std::max(unit, kLeastAllowed / readout.tolerance);
-    WrongReadout wrong{answer.text, readout, p, answer.block_start,
+    WrongReadout wrong{returned.tokens, readout, p, returned.block_start,
                        std::vector<double>(readout.count)};
     for (int64_t i = 0; i < readout.count; ++i) {
-      if (probe_.decided && !probe_.decided(answer.text, p, readout.first + i)) continue;
+      if (probe_.decided && !probe_.decided(returned.tokens, p, readout.first + i)) continue;
       wrong.excess[i] = (got(i) - expected[readout.first + i]) / unit;
     }
     const double nearness = Size(readout.rule, wrong.excess) / readout.tolerance;
@@ -126,8 +128,8 @@ class OnProbe final : public Assessor {
     const int64_t i =
         std::ranges::max_element(wrong.excess, {}, [](double x) { return std::abs(x); }) -
         wrong.excess.begin();
-    return Finding{{readout.shows, p, -1, -1, readout.first + i, fmt::format("{:.3g}", got(i)),
-                    fmt::format("{:.3g}", expected[readout.first + i]), ""},
+    return Finding{{{readout.shows, p, -1, -1, readout.first + i, fmt::format("{:.3g}", got(i)),
+                     fmt::format("{:.3g}", expected[readout.first + i]), ""}},
                    probe_.explain(wrong)};
   }
 
@@ -139,8 +141,8 @@ class OnProbe final : public Assessor {
 
 }  // namespace
 
-std::unique_ptr<Assessor> ProbeAssessor(Probe probe, const Model& model, const Knobs& knobs) {
-  return std::make_unique<OnProbe>(std::move(probe), model, knobs);
+std::unique_ptr<Comparison> ProbeComparison(Probe probe, const Model& model, const Knobs& knobs) {
+  return std::make_unique<WithProbe>(std::move(probe), model, knobs);
 }
 
 }  // namespace lockstep
