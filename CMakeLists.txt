@@ -135,7 +135,7 @@ target_compile_definitions(lockstep PRIVATE LOCKSTEP_VERSION="${PROJECT_VERSION}
                            LOCKSTEP_SOURCE="${PROJECT_SOURCE_DIR}"
                            LOCKSTEP_DATA_FROM_BIN="${data_from_bin}")
 # Nothing in cli/ is hot, and its parser is slow to optimise.
-target_compile_options(lockstep PRIVATE -O0)
+target_compile_options(lockstep PRIVATE -O1)
 target_precompile_headers(lockstep PRIVATE ${slow_headers} <CLI/CLI.hpp>)
 
 set(MPI_CXX_SKIP_MPICXX ON)

@@ -25,6 +25,12 @@ class SystemError : public InputError {
   using InputError::InputError;
 };
 
+// The system ran out of disk space, memory or file handles. That decides nothing about an engine.
+class ResourceError : public SystemError {
+ public:
+  using SystemError::SystemError;
+};
+
 template <typename... Args>
 [[noreturn]] void Refuse(fmt::format_string<Args...> format, Args&&... args) {
   throw InputError(fmt::format(format, std::forward<Args>(args)...));

@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/janitor.h"
 
 namespace lockstep {
 namespace {
@@ -45,9 +46,17 @@ std::string FromUtf16(std::string_view bytes, bool big_endian) {
 
 }  // namespace
 
+bool IsShortage(int error) {
+  return error == ENOSPC || error == EDQUOT || error == EFBIG || error == ENOMEM ||
+         error == EMFILE || error == ENFILE;
+}
+
 void RefuseWithErrno(const Path& path, std::string_view action) {
-  const std::string cause = std::generic_category().message(errno);
-  throw SystemError(fmt::format("{}: cannot {}: {}", path.string(), action, cause));
+  const int error = errno;
+  const std::string message = fmt::format("{}: cannot {}: {}", path.string(), action,
+                                          std::generic_category().message(error));
+  if (IsShortage(error)) throw ResourceError(message);
+  throw SystemError(message);
 }
 
 MappedFile::MappedFile(Path path) : path_(std::move(path)) {
@@ -159,7 +168,8 @@ void OverwrittenFile::Write(std::initializer_list<Bytes> parts) {
 void MakeFolder(const Path& path) {
   std::error_code error;
   std::filesystem::create_directories(path, error);
-  if (error) Refuse("{}: cannot make this folder: {}", path.string(), error.message());
+  errno = error.value();
+  if (error) RefuseWithErrno(path, "make this folder");
 }
 
 void MakeOnce(const Path& folder, const std::function<void(const Path&)>& fill) {
@@ -173,6 +183,16 @@ void MakeOnce(const Path& folder, const std::function<void(const Path&)>& fill) 
   if (error && !exists(folder)) Refuse("{}: cannot write: {}", folder.string(), error.message());
 }
 
+bool HasRoom(const Path& folder, int64_t bytes) {
+  std::string name = folder / "room-XXXXXX";
+  const int descriptor = mkostemp(name.data(), O_CLOEXEC);
+  if (descriptor < 0) return !IsShortage(errno);
+  unlink(name.c_str());
+  const int error = posix_fallocate(descriptor, 0, bytes);
+  close(descriptor);
+  return !IsShortage(error);
+}
+
 Path TemporaryFolder() {
   std::error_code error;
   Path path = std::filesystem::temp_directory_path(error);
@@ -184,11 +204,13 @@ ScratchFolder::ScratchFolder(const Path& parent) {
   std::string name = std::filesystem::absolute(parent / "lockstep-XXXXXX").string();
   if (mkdtemp(name.data()) == nullptr) RefuseWithErrno(parent, "write");
   path_ = name;
+  Janitor::Add(path_);
 }
 
 ScratchFolder::~ScratchFolder() {
   std::error_code ignored;
   std::filesystem::remove_all(path_, ignored);
+  Janitor::Forget(path_);
 }
 
 }  // namespace lockstep

@@ -28,7 +28,10 @@ std::span<uint8_t> WritableBytesOf(Range& range) {
           std::size(range) * sizeof(*std::data(range))};
 }
 
-// Throws "<path>: cannot <action>: <what errno says>".
+// Whether an errno means that disk space, memory or file handles ran out.
+bool IsShortage(int error);
+
+// Throws "<path>: cannot <action>: <what errno says>", as a ResourceError if that is a shortage.
 [[noreturn]] void RefuseWithErrno(const Path& path, std::string_view action);
 
 // A regular file mapped read-only. Pages are read when they are touched.
@@ -103,6 +106,9 @@ class OverwrittenFile {
   Path path_;
   std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_;
 };
+
+// Whether a file of this size could be written there now, within any quota or limit.
+bool HasRoom(const Path& folder, int64_t bytes);
 
 // $TMPDIR, or /tmp.
 Path TemporaryFolder();

@@ -9,13 +9,17 @@
 namespace lockstep {
 namespace {
 
-int64_t ProcessBytes(std::string_view field, const std::string& process = "self") {
-  std::ifstream status("/proc/" + process + "/status");
-  int64_t kibibytes = 0;
-  for (std::string word; status >> word;) {
-    if (word == field && status >> kibibytes) break;
+int64_t NumberAfter(std::string_view field, const std::string& path) {
+  std::ifstream file(path);
+  int64_t number = 0;
+  for (std::string word; file >> word;) {
+    if (word == field && file >> number) break;
   }
-  return kibibytes * 1024;
+  return number;
+}
+
+int64_t ProcessBytes(std::string_view field, const std::string& process = "self") {
+  return 1024 * NumberAfter(field, "/proc/" + process + "/status");
 }
 
 int64_t OwnBytes(const std::string& process = "self") { return ProcessBytes("RssAnon:", process); }
@@ -56,6 +60,8 @@ int64_t MemoryGauge::PeakBytes() {
 }
 
 void MemoryGauge::RestartPeak() { can_restart_peak_ = RestartPeakOf("self"); }
+
+int64_t OutOfMemoryKills() { return NumberAfter("oom_kill", "/proc/vmstat"); }
 
 ProcessGauge::ProcessGauge(std::set<pid_t> processes) : processes_(std::move(processes)) {
   for (const pid_t pid : processes_) RestartPeakOf(std::to_string(pid));

@@ -20,7 +20,7 @@ class HeldSignals {
     for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
       struct sigaction now {};
       sigaction(signal, nullptr, &now);
-      if (now.sa_handler == SIG_DFL) sigaddset(&held_, signal);
+      if (now.sa_handler != SIG_IGN) sigaddset(&held_, signal);
     }
     sigprocmask(SIG_BLOCK, &held_, &before_);
   }
@@ -31,12 +31,16 @@ class HeldSignals {
   void Release() const { sigprocmask(SIG_SETMASK, &before_, nullptr); }
 
   // For long work that has no HeldSignals at hand. The signal stays pending.
-  static void ThrowIfOneWaits() {
+  static bool OneWaits() {
     sigset_t pending;
     sigpending(&pending);
     for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
-      if (sigismember(&pending, signal) == 1) throw Interrupted();
+      if (sigismember(&pending, signal) == 1) return true;
     }
+    return false;
+  }
+  static void ThrowIfOneWaits() {
+    if (OneWaits()) throw Interrupted();
   }
 
   bool Came() const {

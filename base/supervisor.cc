@@ -13,12 +13,13 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "base/memory_gauge.h"
 #include "base/stopwatch.h"
 
 namespace lockstep {
 namespace {
 
-enum class Message : uint64_t { kResult, kRefusal, kEnd };
+enum class Message : uint64_t { kResult, kRefusal, kShortage, kEnd };
 
 void Send(int pipe, Message kind, Bytes bytes) {
   const std::array<uint64_t, 2> header = {static_cast<uint64_t>(kind), bytes.size()};
@@ -41,10 +42,12 @@ void Send(int pipe, Message kind, Bytes bytes) {
       Send(pipe, Message::kResult, *result);
     }
     Send(pipe, Message::kEnd, {});
+  } catch (const ResourceError& error) {
+    Send(pipe, Message::kShortage, BytesOf(std::string_view(error.what())));
   } catch (const std::runtime_error& error) {
     Send(pipe, Message::kRefusal, BytesOf(std::string_view(error.what())));
   } catch (const std::bad_alloc&) {
-    Send(pipe, Message::kRefusal, BytesOf(std::string_view("out of memory")));
+    Send(pipe, Message::kShortage, BytesOf(std::string_view("out of memory")));
   }
   _exit(0);
 }
@@ -91,11 +94,15 @@ class Child {
       if (kind == Message::kEnd) return std::nullopt;
       if (Receive(outcome.bytes)) {
         if (kind == Message::kResult) return outcome;
-        throw InputError(std::string(outcome.bytes.begin(), outcome.bytes.end()));
+        const std::string cause(outcome.bytes.begin(), outcome.bytes.end());
+        if (kind == Message::kShortage) throw ResourceError(cause);
+        throw InputError(cause);
       }
     }
     const int status = End();
     outcome.hung = hung_;
+    outcome.out_of_memory = !hung_ && WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL &&
+                            OutOfMemoryKills() > earlier_kills_;
     outcome.death =
         heartbeat_->doing() + ": " +
         (hung_ ? fmt::format("it hung: no sign of life for {:.0f} s", heartbeat_->timeout_seconds())
@@ -135,6 +142,7 @@ class Child {
   pid_t pid_ = 0;
   int pipe_ = -1;
   bool hung_ = false;
+  int64_t earlier_kills_ = OutOfMemoryKills();
 };
 
 }  // namespace

@@ -35,6 +35,7 @@ struct JobOutcome {
   std::vector<uint8_t> bytes;  // What the job returned.
   std::string death;           // Or how the child ended, and during what.
   bool hung = false;
+  bool out_of_memory = false;  // The kernel killed it for that.
 };
 
 struct Supervision {
@@ -48,7 +49,8 @@ struct Supervision {
   size_t most_jobs = SIZE_MAX;
 };
 
-// An InputError that leaves a job is thrown again here. The process must have only one thread.
+// An InputError or a ResourceError that leaves a job is thrown again here. The process must have
+// only one thread.
 void Supervise(const Supervision& work);
 
 }  // namespace lockstep

@@ -27,6 +27,11 @@ std::string ByteSize(int64_t bytes);
 // "1.250MiB": one word, always in this unit, for a log line that programs read.
 std::string LogSize(int64_t bytes);
 
+// How many characters must be added, dropped or replaced to make one text of the other.
+size_t EditDistance(std::string_view a, std::string_view b);
+// Of ASCII letters only.
+std::string Lowercase(std::string text);
+
 // The text as one word of a shell command, quoted if need be.
 std::string ShellWord(std::string_view text);
 

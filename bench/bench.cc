@@ -11,19 +11,23 @@ BenchReport RunBench(const Model& model, Launcher& launcher, const EngineCommand
   const size_t count = report.rows.size();
   Sampler sampler(model, launcher, options);
   for (int64_t round = 0; round < options.repeats; ++round) {
-    for (size_t i = 0; i < count && sampler.HasTime(round); ++i) {
+    for (size_t i = 0; i < count && sampler.HasTime(); ++i) {
       BenchRow& row = report.rows[IndexInRound(round, i, count)];
       if (row.may_go_on())
         sampler.Take(engine_command, row, round * count + i, options.repeats * count);
     }
   }
+  std::vector<BenchRow*> rows;
+  for (BenchRow& row : report.rows) rows.push_back(&row);
+  options.RequireWhatWasNamed(rows);
   sampler.Describe(engine_command, report);
   const auto any = [&](const auto& holds) {
     return std::ranges::any_of(report.rows,
                                [&](const BenchRow& row) { return row.right() && holds(row); });
   };
   if (any([&](const BenchRow& row) { return std::ssize(row.samples) < options.repeats; }))
-    report.notes.emplace_back("Time ran out before all repeats (see --minutes).");
+    report.missing.emplace_back(
+        "the deadline passed before all repeats; give more --minutes, or fewer --repeats");
   if (any([](const BenchRow& row) {
         return row.label.kind == RowKind::kReplay &&
                2 * row.samples.front().reused < row.samples.front().start;

@@ -10,7 +10,8 @@ namespace lockstep {
 BenchReport RunBench(const Model& model, Launcher& launcher, const EngineCommand& engine_command,
                      const BenchOptions& options);
 
-// The i-th of `count` turns. Every other round goes backwards, which cancels a steady drift.
+// Which of `count` things is the i-th in a round. Every other round goes backwards, which cancels a
+// steady drift.
 inline size_t IndexInRound(int64_t round, size_t i, size_t count) {
   return round % 2 == 0 ? i : count - 1 - i;
 }

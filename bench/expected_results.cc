@@ -119,6 +119,11 @@ const ExpectedResult& ExpectedResults::Expect(const RunInput& input, bool other_
   const std::tuple key(input.label.context, input.label.planted, input.end(), input.logits(),
                        input.variant, input.from_nothing() && input.variant > 0, input.turn);
   if (oracle.results.contains(key)) return oracle.results[key];
+  // No text but the standard one comes again.
+  std::erase_if(oracle.results, [&](const auto& entry) {
+    const int64_t variant = std::get<4>(entry.first);
+    return variant != 0 && variant != input.variant;
+  });
   const Config& config = model_.config();
   Subject& engine = *oracle.engine;
   Begin(oracle, input);

@@ -19,7 +19,7 @@ struct RunInput {
   static constexpr int64_t kStepsAfter = 15;
 
   RowLabel label;
-  int64_t variant;  // An engine that might remember a text is given another.
+  int64_t variant;  // Each gives other tokens. 0 is the standard text.
   int64_t start;
   std::vector<int32_t> before;  // The text up to `start`.
   std::vector<int32_t> tokens;  // From there on: those that are timed, or a snapshot's first step.

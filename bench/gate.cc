@@ -15,24 +15,24 @@ bool IsOpen(const GateRow& row, double threshold) {
          row.ChangeAt(threshold) == Change::kUndecided;
 }
 
-// Held only to the noise of rounding, it could otherwise be quietly wrong.
+// Compared only within the noise of rounding, it could otherwise be quietly wrong.
 void DemandSameBits(GateRow& row, const Sampler& sampler, const GateOptions& gate) {
   if (row.Ratio() && row.baseline->samples.back().exact && !row.candidate.samples.back().exact &&
       sampler.FactsOf(gate.candidate).name == sampler.FactsOf(*gate.baseline).name)
     MarkWrong(row.candidate.samples.back(),
-              "it can no longer be held to lockstep's bits, as the baseline can");
+              "it no longer has lockstep's bits, as the baseline has");
 }
 
 void TakePairs(GateReport& report, Sampler& sampler, const GateOptions& gate, int64_t repeats) {
   const size_t count = report.rows.size();
   const auto is_open = [&](const GateRow& row) { return IsOpen(row, gate.threshold); };
-  for (int64_t round = 0; round < repeats && sampler.HasTime(round); ++round) {
+  for (int64_t round = 0; round < repeats && sampler.HasTime(); ++round) {
     const size_t done = count - std::ranges::count_if(report.rows, is_open);
     if (done == count) return;
     for (GateRow& row : report.rows) {
-      if (!is_open(row) || !sampler.HasTime(round)) continue;
-      for (size_t turn = 0; turn < 2; ++turn) {
-        if (IndexInRound(round, turn, 2) == 0) {
+      if (!is_open(row) || !sampler.HasTime()) continue;
+      for (size_t i = 0; i < 2; ++i) {
+        if (IndexInRound(round, i, 2) == 0) {
           sampler.Take(gate.candidate, row.candidate, done, count);
         } else if (gate.baseline) {
           sampler.Take(*gate.baseline, *row.baseline, done, count);
@@ -57,11 +57,13 @@ GateReport RunGate(const Model& model, Launcher& launcher, const GateOptions& ga
     if (launcher.signals.Came()) throw Interrupted();
     options.progress(report.exact.size(), gate.goldens.size(), golden.filename());
     const GoldenResult result = VerifyGolden(golden, "", options.knobs);
-    report.exact.push_back({"golden", golden.filename(),
-                            result.holds ? Status::kPass : Status::kFail,
-                            result.holds ? "" : result.detail});
+    report.exact.push_back(
+        {"golden", golden.filename(), PassIf(result.holds), result.holds ? "" : result.detail});
   }
   TakePairs(report, sampler, gate, options.repeats);
+  std::vector<BenchRow*> rows;
+  for (GateRow& row : report.rows) rows.push_back(&row.candidate);
+  options.RequireWhatWasNamed(rows);
   sampler.Describe(gate.candidate, report);
   if (gate.baseline) report.baseline = sampler.FactsOf(*gate.baseline);
   if (report.baseline &&
@@ -70,8 +72,7 @@ GateReport RunGate(const Model& model, Launcher& launcher, const GateOptions& ga
         "Only one of the engines takes prompts, so only its times include a prefix cache.");
   if (!gate.stored) return report;
   if (!gate.stored->IsComplete())
-    report.notes.emplace_back(
-        "The stored report lacks the digest or the work of some rows, so those are not held.");
+    report.left_out.emplace_back("the stored report lacks the digest or the work of some rows");
 
   const auto goldens = std::ssize(report.exact);
   for (const GateRow& row : report.rows)

@@ -27,7 +27,38 @@ std::vector<BenchRow> BenchOptions::Rows(const Config& config) const {
         rows.push_back({{kind, block, context, planted}});
     }
   }
+  const auto add_unused = [&](const RowLabel& label, const char* why) {
+    Sample& sample = rows.emplace_back(BenchRow{label, {}, true}).samples.emplace_back();
+    sample.outcome = Outcome::kUnable;
+    sample.detail = why;
+  };
+  for (const int64_t block : blocks_named ? blocks : std::vector<int64_t>()) {
+    if (std::ranges::count(kinds, RowKind::kReplay) == 0)
+      add_unused({RowKind::kReplay, block, columns.begin()->first, columns.begin()->second},
+                 "--blocks is for the row replay, which --rows does not name");
+  }
+  for (const auto& [context, planted] : columns) {
+    if (contexts_named && planted &&
+        std::ranges::count(kinds, RowKind::kAgent) == std::ssize(kinds))
+      add_unused({RowKind::kAgent, 0, context, true}, "an agent's conversation cannot be planted");
+  }
   return rows;
+}
+
+void BenchOptions::RequireWhatWasNamed(const std::vector<BenchRow*>& rows) const {
+  // Two rows stand for the same thing if they differ only in what is a default.
+  const auto named_part = [&](const BenchRow* row) {
+    const RowLabel& label = row->label;
+    return std::tuple(kinds_named ? Name(label.kind) : "", blocks_named ? label.block : 0,
+                      contexts_named ? label.Where() : "");
+  };
+  for (BenchRow* const row : rows) {
+    const auto stands_in = [&](const BenchRow* other) {
+      return named_part(other) == named_part(row) && other->status() != Status::kSkip;
+    };
+    if (named_part(row) != decltype(named_part(row))() && std::ranges::none_of(rows, stands_in))
+      row->required = true;
+  }
 }
 
 }  // namespace lockstep

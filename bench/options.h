@@ -16,9 +16,12 @@ struct BenchOptions {
   std::vector<Context> contexts;
   RowSizes sizes;
   int64_t repeats = 1;
-  // Without it the first round is always finished, and later ones stop at `usual_minutes`.
-  std::optional<double> minutes{};
-  double usual_minutes = 5;
+  std::optional<double> minutes{};  // No run starts after this deadline.
+  // Whether the user chose these, and does not have the defaults.
+  bool kinds_named = false, blocks_named = false, contexts_named = false;
+  // Numbers the texts of the timed runs, from here up. By default it is drawn at random, so that no
+  // cache of an earlier command knows them.
+  std::optional<int64_t> first_variant{};
   uint64_t seed = 0;
   bool probes = true;  // An engine with its own rounding must pass them first.
   Knobs knobs{};
@@ -27,9 +30,9 @@ struct BenchOptions {
 
   // Throws an InputError for a context that the model does not have.
   std::vector<BenchRow> Rows(const Config& config) const;
-  bool HasTime(int64_t round, double seconds) const {
-    return minutes ? seconds < 60 * *minutes : round == 0 || seconds < 60 * usual_minutes;
-  }
+  // Makes the rows required that stand for something named, where none of them could run.
+  void RequireWhatWasNamed(const std::vector<BenchRow*>& rows) const;
+  bool HasTime(double seconds) const { return !minutes || seconds < 60 * *minutes; }
 };
 
 }  // namespace lockstep

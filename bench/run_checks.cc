@@ -17,8 +17,9 @@ bool MarkMismatch(Sample& sample, const std::optional<Mismatch>& mismatch,
 }
 
 bool MarkDoubt(Sample& sample, const ExpectedResult& expected) {
-  return MarkMismatch(sample, expected.doubt,
-                      "lockstep's own engine, which gives the answers, parts from the reference: ");
+  return MarkMismatch(
+      sample, expected.doubt,
+      "lockstep's own engine, which gives the answers, differs from the reference: ");
 }
 
 // The spread of their differences, over that of `ours`. A constant row is at 1.
@@ -51,27 +52,28 @@ void MarkWrong(Sample& sample, const std::string& detail, const Location& locati
   sample.location = location;
 }
 
-void CheckBits(const Config& config, ExpectedResults& key, const RunInput& input,
+void CheckBits(const Config& config, ExpectedResults& expected_results, const RunInput& input,
                std::span<const float> logits, const State& state, Sample& sample) {
-  const ExpectedResult& expected = key.Expect(input);
+  const ExpectedResult& expected = expected_results.Expect(input);
   const Digest digest = DigestOf(state);
   sample.digest = Hex(Hasher().Add(BytesOf(logits)).Add(digest).Finish());
   if (MarkDoubt(sample, expected)) return;
   std::optional<Mismatch> first = LogitMismatch(config, logits, expected.logits,
                                                 input.end() - std::ssize(logits) / config.vocab);
   if (digest != expected.state) {
-    const std::optional<Mismatch> in_state = StateMismatch(config, state, key.StateAfter(input));
+    const std::optional<Mismatch> in_state =
+        StateMismatch(config, state, expected_results.StateAfter(input));
     if (in_state && (!first || in_state->IsBefore(*first))) first = in_state;
   }
   MarkMismatch(sample, first);
 }
 
-void CheckAgainstNoise(const Config& config, ExpectedResults& key, const RunInput& input,
-                       std::span<const float> logits, std::span<const float> logits_after,
-                       Sample& sample) {
-  const ExpectedResult& expected = key.Expect(input);
+void CheckAgainstNoise(const Config& config, ExpectedResults& expected_results,
+                       const RunInput& input, std::span<const float> logits,
+                       std::span<const float> logits_after, Sample& sample) {
+  const ExpectedResult& expected = expected_results.Expect(input);
   if (MarkDoubt(sample, expected)) return;
-  const ExpectedResult& other = key.Expect(input, true);
+  const ExpectedResult& other = expected_results.Expect(input, true);
   const std::vector<float> got = Joined(logits, logits_after);
   const std::vector<float> ours = Joined(expected.logits, expected.logits_after);
   const std::vector<float> rounded_otherwise = Joined(other.logits, other.logits_after);
@@ -129,7 +131,7 @@ void CheckCounts(const RunInput& input, Sample& sample) {
     MarkWrong(
         sample,
         fmt::format("it reports {} tokens as reused, but was shown only {} of them; if it keeps a "
-                    "cache from run to run, give another --seed",
+                    "cache from run to run, leave out --variant",
                     WithCommas(sample.reused), WithCommas(seen)),
         CountMismatch("reused tokens", sample.reused, "at most " + WithCommas(seen)).location);
   }

@@ -14,13 +14,13 @@ namespace lockstep {
 void MarkWrong(Sample& sample, const std::string& detail, const Location& location = {});
 
 // For an engine in lockstep's arithmetic. It also sets the sample's digest.
-void CheckBits(const Config& config, ExpectedResults& key, const RunInput& input,
+void CheckBits(const Config& config, ExpectedResults& expected_results, const RunInput& input,
                std::span<const float> logits, const State& state, Sample& sample);
 
 // For an engine with its own rounding. It sees only gross errors.
-void CheckAgainstNoise(const Config& config, ExpectedResults& key, const RunInput& input,
-                       std::span<const float> logits, std::span<const float> logits_after,
-                       Sample& sample);
+void CheckAgainstNoise(const Config& config, ExpectedResults& expected_results,
+                       const RunInput& input, std::span<const float> logits,
+                       std::span<const float> logits_after, Sample& sample);
 
 // What the engine says that it reused and computed, against what it had seen and what it counted.
 void CheckCounts(const RunInput& input, Sample& sample);

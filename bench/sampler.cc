@@ -2,11 +2,14 @@
 
 #include <algorithm>
 #include <csignal>
+#include <random>
 
 #include "base/units.h"
 #include "bench/run_checks.h"
+#include "harness/cases/sensitivity.h"
 #include "harness/protocol/worker.h"
 #include "harness/subject/provenance.h"
+#include "harness/subject/shortage.h"
 #include "model/fingerprint.h"
 #include "suites/outside/check.h"
 
@@ -16,13 +19,6 @@ namespace {
 constexpr double kSlowStartSeconds = 3;
 constexpr int64_t kProbeContext = 1024;
 constexpr size_t kMostFoldersKept = 8;
-
-bool TellsOfMemory(std::string text) {
-  std::ranges::transform(text, text.begin(), [](unsigned char c) { return std::tolower(c); });
-  return std::ranges::any_of(
-      std::array{"out of memory", "memoryerror", "bad_alloc", "cannot allocate"},
-      [&](const char* words) { return text.find(words) != std::string::npos; });
-}
 
 Sample SampleWithoutRate(Outcome outcome, std::string detail, std::string log_end = "") {
   Sample sample;
@@ -43,16 +39,18 @@ Sampler::Sampler(const Model& model, Launcher& launcher, const BenchOptions& opt
     : options_(options),
       environment_(launcher.environment),
       scratch_(model.config(), options),
-      key_(model, options,
-           [&launcher] {
-             if (launcher.signals.Came()) throw Interrupted();
-             launcher.waiting();
-           }),
+      expected_(model, options,
+                [&launcher] {
+                  if (launcher.signals.Came()) throw Interrupted();
+                  launcher.waiting();
+                }),
       context_{model,
                {Fingerprint(*model.checkpoint, options.knobs.cache_dir), model.revision},
-               key_,
+               expected_,
                launcher,
-               absolute(scratch_.path())} {
+               absolute(scratch_.path())},
+      next_variant_(options.first_variant.value_or(1 + int64_t{std::random_device()()} * 1000)),
+      why_uncheckable_(WhyLogitsProveNothing(model, options.knobs)) {
   launcher.exchange = context_.folder;
 }
 
@@ -108,7 +106,7 @@ Path Sampler::PrimedStore(const EngineCommand& engine_command, const RunInput& i
   return primed;
 }
 
-const Sampler::ProbeOutcome& Sampler::RunProbes(const EngineCommand& engine_command,
+const std::optional<Sample>& Sampler::RunProbes(const EngineCommand& engine_command,
                                                 const std::vector<std::string>& suites) {
   if (probed_.contains(engine_command)) return probed_[engine_command];
   Configure(engine_command);
@@ -120,37 +118,51 @@ const Sampler::ProbeOutcome& Sampler::RunProbes(const EngineCommand& engine_comm
       check.blocks.push_back(block);
   }
   check.seed = options_.seed;
+  check.fail_fast = true;
+  if (options_.minutes) check.minutes = *options_.minutes - stopwatch_.seconds() / 60;
   check.knobs.cache_dir = options_.knobs.cache_dir;
   const std::function<void()> waiting = context_.launcher.waiting;
   check.progress = options_.progress;
   const CheckReport report = CheckOutside(context_.model, context_.launcher, check, options_.out);
   context_.launcher.waiting = waiting;
-  ProbeOutcome outcome{std::nullopt, report.verdict() == Verdict::kPass};
+  if (report.interrupted) throw Interrupted();
+  std::optional<Sample>& sample = probed_[engine_command];
   const auto failure = std::ranges::find(report.cases, Status::kFail, &CaseResult::status);
-  if (failure != report.cases.end()) outcome.failure = *failure;
-  return probed_[engine_command] = outcome;
+  const auto undecided = std::ranges::find(report.cases, Status::kUndecided, &CaseResult::status);
+  if (failure != report.cases.end()) {
+    sample = SampleWithoutRate(Outcome::kWrong,
+                               fmt::format("it fails the probe '{}': {}; see {}",
+                                           failure->label.name, failure->detail, failure->repro),
+                               failure->log_end);
+    sample->location = failure->location;
+  } else if (report.verdict() != Verdict::kPass) {
+    sample = SampleWithoutRate(
+        Outcome::kUndecided,
+        fmt::format("--no-probes would time it without the probes, which are undecided: {}",
+                    undecided == report.cases.end() ? "none ran" : undecided->detail));
+  }
+  return sample;
 }
 
-std::optional<Sample> Sampler::FailedProbe(const EngineCommand& engine_command,
-                                           const EngineCommand& tuned, std::string& against) {
-  bool passed = true;
-  for (const auto& [who, suites] :
-       {std::pair(engine_command, std::vector<std::string>()), {tuned, {"prefix"}}}) {
-    const ProbeOutcome& outcome = RunProbes(who, suites);
-    passed = passed && outcome.passed;
-    if (!outcome.failure) continue;
-    const CaseResult& failure = *outcome.failure;
-    Sample sample =
-        SampleWithoutRate(TellsOfMemory(failure.detail) ? Outcome::kOutOfMemory : Outcome::kWrong,
-                          fmt::format("it fails the probe '{}': {}; see {}", failure.label.name,
-                                      failure.detail, failure.repro),
-                          failure.log_end);
-    sample.location = failure.location;
-    return sample;
+bool Sampler::IsOwn(const EngineCommand& engine_command) const {
+  return engine_command.command.starts_with(OwnWorker(context_.model.revision).command);
+}
+
+Sample Sampler::Run(const EngineCommand& engine_command, const EngineCommand& tuned,
+                    const RunInput& input) {
+  const Known& known = known_.at(engine_command);
+  const RowLabel& label = input.label;
+  Path primed;
+  if (GoesByPrompt(label, known.facts.can) && label.kind == RowKind::kReplay && !label.planted &&
+      known.traits.uses_store && !kept_) {
+    timed_.reset();
+    primed = PrimedStore(engine_command, input, known.traits);
   }
-  against += passed ? ", after the engine had passed the probes"
-                    : "; it failed no probe, but could not run them all";
-  return std::nullopt;
+  Sample sample = Start(tuned, primed).Run(input, known.traits);
+  if (!kept_) timed_.reset();
+  sample.variant = input.variant;
+  if (input.variant > 0) sample.digest.clear();
+  return sample;
 }
 
 Sample Sampler::Try(const EngineCommand& engine_command, const BenchRow& row) {
@@ -167,33 +179,42 @@ Sample Sampler::Try(const EngineCommand& engine_command, const BenchRow& row) {
   // What a gate stores of a native engine must not depend on the rows before.
   kept_ = traits.slow_to_start;
   if (traits.native && row.samples.empty()) timed_.reset();
-  const bool shared = timed_ && running_ == tuned;
-  if (shared)
+  if (timed_ && running_ == tuned)
     notes_.insert(
         "The engine is slow to start, so rows shared a process, and a peak may be an earlier "
         "row's.");
-  const bool forgets = !prompts || (traits.native && traits.uses_store && !shared);
-  const RunInput input = key_.InputFor(label, forgets ? 0 : ++variants_);
+  // An engine may keep a cache anywhere, so a timed text is one that it has never seen. Only the
+  // digest that reports store needs the standard text, and our own engine has no hidden cache.
+  const bool with_digest = traits.native && row.samples.empty() && (!prompts || traits.uses_store);
+  const bool times_standard = with_digest && IsOwn(engine_command) && !options_.first_variant;
+  const RunInput input = expected_.InputFor(label, times_standard ? 0 : next_variant_++);
   if (row.samples.empty()) {
     const std::string why_unable = Start(tuned).WhyUnable(input, traits);
     if (!why_unable.empty()) return SampleWithoutRate(Outcome::kUnable, why_unable);
   }
+  if (!traits.native && options_.probes) {
+    if (const auto& stand_in = RunProbes(engine_command, {})) return *stand_in;
+    if (const auto& stand_in = RunProbes(tuned, {"prefix"})) return *stand_in;
+  }
 
-  std::string against =
+  Sample standard;
+  if (with_digest && !times_standard)
+    standard = Run(engine_command, tuned, expected_.InputFor(label, 0));
+  if (standard.outcome != Outcome::kRight) return standard;
+  Sample sample = Run(engine_command, tuned, input);
+  if (!standard.digest.empty()) {
+    sample.digest = standard.digest;
+    sample.work = standard.work;
+    sample.committed_bytes = standard.committed_bytes;
+  }
+  sample.against =
       traits.native
           ? "lockstep's bits, in logits and state"
-          : "lockstep's logits, beside the noise of rounding, which shows only gross errors";
-  if (!traits.native && options_.probes && row.samples.empty()) {
-    if (std::optional<Sample> failed = FailedProbe(engine_command, tuned, against)) return *failed;
-  }
-  Path primed;
-  if (prompts && label.kind == RowKind::kReplay && !label.planted && traits.uses_store && !kept_) {
-    timed_.reset();
-    primed = PrimedStore(engine_command, input, traits);
-  }
-  Sample sample = Start(tuned, primed).Run(input, traits);
-  if (!forgets) sample.digest.clear();
-  sample.against = against;
+          : fmt::format(
+                "lockstep's logits, within the noise of rounding, which shows only gross errors{}",
+                options_.probes ? ", after the engine had passed the probes" : "");
+  if (!traits.native && !options_.probes)
+    notes_.insert("With --no-probes, this verdict does not say that the engine is right.");
   return sample;
 }
 
@@ -204,15 +225,19 @@ void Sampler::Take(const EngineCommand& engine_command, BenchRow& row, size_t do
   };
   Sample sample;
   try {
-    sample = Try(engine_command, row);
+    sample = why_uncheckable_.empty() ? Try(engine_command, row)
+                                      : SampleWithoutRate(Outcome::kUndecided, why_uncheckable_);
+  } catch (const OutOfMemory& error) {
+    sample = SampleWithoutRate(Outcome::kOutOfMemory, error.what(), launcher.log.End());
+  } catch (const ResourceError& error) {
+    sample = SampleWithoutRate(Outcome::kUndecided, ShortageText(error));
   } catch (const EngineRefused& refusal) {
-    sample = SampleWithoutRate(
-        TellsOfMemory(refusal.what()) ? Outcome::kOutOfMemory : Outcome::kCrashed,
-        fmt::format("it answered with an error: {}", refusal.what()), launcher.log.End());
+    sample = SampleWithoutRate(Outcome::kCrashed,
+                               fmt::format("it answered with an error: {}", refusal.what()),
+                               launcher.log.End());
   } catch (const EngineBroke& broke) {
-    // The kernel ends a process so when memory runs out.
-    const bool starved = broke.signal == SIGKILL || (broke.how == EngineBroke::How::kEnded &&
-                                                     TellsOfMemory(launcher.log.End()));
+    // A container's or a scheduler's memory limit ends a process so, unseen by the kernel's count.
+    const bool starved = broke.signal == SIGKILL;
     sample = SampleWithoutRate(
         starved ? Outcome::kOutOfMemory : Outcome::kCrashed,
         fmt::format("{}{}", broke.what(), starved ? ", probably for lack of memory" : ""),
@@ -227,7 +252,7 @@ EngineFacts Sampler::FactsOf(const EngineCommand& engine_command) const {
       known_.contains(engine_command)
           ? known_.at(engine_command).facts
           : EngineFacts{engine_command.command, Excerpt(engine_command.command), "", {}};
-  if (engine_command.command.starts_with(OwnWorker(context_.model.revision).command)) {
+  if (IsOwn(engine_command)) {
     facts.command.clear();
     facts.name = "lockstep";
   }

@@ -36,10 +36,8 @@ class Sampler {
   // Adds the next sample to the row. `done` and `total` are for the progress. Only an EngineMissing
   // is thrown.
   void Take(const EngineCommand& engine_command, BenchRow& row, size_t done, size_t total);
-  // For going on after an earlier start, whose texts an engine may remember.
-  void SkipTexts(int64_t count) { variants_ += count; }
   bool AnyStarted() const { return !known_.empty(); }
-  bool HasTime(int64_t round) const { return options_.HasTime(round, stopwatch_.seconds()); }
+  bool HasTime() const { return options_.HasTime(stopwatch_.seconds()); }
   const Digest& fingerprint() const { return context_.owner.fingerprint; }
 
   EngineFacts FactsOf(const EngineCommand& engine_command) const;
@@ -53,35 +51,33 @@ class Sampler {
     std::string isa;
     int64_t threads = 0;
   };
-  struct ProbeOutcome {
-    std::optional<CaseResult> failure;
-    bool passed = false;
-  };
 
   void Configure(const EngineCommand& engine_command);
   TimedEngine& Start(const EngineCommand& engine_command, const Path& primed = {});
   Path PrimedStore(const EngineCommand& engine_command, const RunInput& input,
                    const EngineTraits& traits);
-  // Nothing if it fails none. Adds to `against`.
-  std::optional<Sample> FailedProbe(const EngineCommand& engine_command, const EngineCommand& tuned,
-                                    std::string& against);
+  bool IsOwn(const EngineCommand& engine_command) const;
+  Sample Run(const EngineCommand& engine_command, const EngineCommand& tuned,
+             const RunInput& input);
   const Known& Know(const EngineCommand& engine_command);
-  const ProbeOutcome& RunProbes(const EngineCommand& engine_command,
-                                const std::vector<std::string>& suites);
+  // Nothing if the engine passes them, or else the sample that stands in for its runs.
+  const std::optional<Sample>& RunProbes(const EngineCommand& engine_command,
+                                         const std::vector<std::string>& suites);
   Sample Try(const EngineCommand& engine_command, const BenchRow& row);
 
   const BenchOptions& options_;
   const Environment environment_;
   Stopwatch stopwatch_;
   BenchFolder scratch_;
-  ExpectedResults key_;
+  ExpectedResults expected_;
   BenchContext context_;
   std::map<EngineCommand, Known> known_;
-  std::map<EngineCommand, ProbeOutcome> probed_;
+  std::map<EngineCommand, std::optional<Sample>> probed_;
   std::optional<TimedEngine> timed_;
   EngineCommand running_;
   bool kept_ = false;
-  int64_t variants_ = 0;
+  int64_t next_variant_;
+  std::string why_uncheckable_;
   Path last_folder_;
   std::set<std::string> notes_;
 };

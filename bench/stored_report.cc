@@ -74,7 +74,7 @@ StoredReport::StoredReport(const Path& path) : path_(path) {
     if (outcome == Name(Outcome::kWrong) || outcome == Name(Outcome::kCrashed))
       Refuse("{}: its row '{}' failed, so it is no standard", path_, Excerpt(row["name"].Text()));
     if (outcome.empty() || outcome == Name(Outcome::kUnable) ||
-        outcome == Name(Outcome::kOutOfMemory))
+        outcome == Name(Outcome::kOutOfMemory) || outcome == Name(Outcome::kUndecided))
       continue;
     if (outcome != Name(Outcome::kRight))
       row["outcome"].Reject("must be one that lockstep writes, such as right");
@@ -83,7 +83,7 @@ StoredReport::StoredReport(const Path& path) : path_(path) {
                            CountsIn(row, "work")};
   }
   if (rows_.empty())
-    Refuse("{}: no row in it was right, so there is nothing to hold a candidate to", path_);
+    Refuse("{}: no row in it was right, so there is nothing to compare a candidate with", path_);
 }
 
 void StoredReport::Adopt(BenchOptions& options) const {
@@ -115,10 +115,13 @@ std::vector<ExactCase> StoredReport::Compare(const BenchRow& row) const {
   const auto found = rows_.find(name);
   if (found == rows_.end()) {
     if (!row.right()) return {};
-    return {{"golden", name, Status::kSkip, "the stored report has no " + name}};
+    return {{"golden", name, Status::kUndecided, "the stored report has no " + name}};
   }
   if (!row.right())
-    return {{"golden", name, row.may_go_on() ? Status::kSkip : Status::kFail,
+    return {{"golden", name,
+             row.may_go_on() || row.samples.back().outcome == Outcome::kUndecided
+                 ? Status::kUndecided
+                 : Status::kFail,
              "the stored report has this row, and now: " + row.Trouble()}};
   const Row& stored = found->second;
   const Json json = RowJson(row, "");
@@ -126,7 +129,7 @@ std::vector<ExactCase> StoredReport::Compare(const BenchRow& row) const {
   std::vector<ExactCase> cases;
   if (!stored.digest.empty() && row.samples.front().exact && row.samples.front().digest.empty()) {
     cases.push_back(
-        {"golden", name, Status::kSkip,
+        {"golden", name, Status::kUndecided,
          "the engine's cache is not in DSV41_PREFIX_CACHE_DIR, so it was given other tokens"});
   } else if (!stored.digest.empty()) {
     const std::string& digest = row.samples.front().digest;

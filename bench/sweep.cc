@@ -41,27 +41,28 @@ bool TakeRounds(SweepReport& report, Sampler& sampler, const EngineCommand& engi
                 int64_t repeats, Journal& journal) {
   const size_t count = report.settings.size();
   for (int64_t round = 0; round < repeats; ++round) {
-    for (size_t turn = 0; turn < count; ++turn) {
-      const size_t i = IndexInRound(round, turn, count);
+    for (size_t n = 0; n < count; ++n) {
+      const size_t i = IndexInRound(round, n, count);
       Setting& setting = report.settings[i];
       for (size_t r = 0;
            r < setting.rows.size() && std::ranges::all_of(setting.rows, &BenchRow::may_go_on);
            ++r) {
         BenchRow& row = setting.rows[r];
         if (std::ssize(row.samples) > round) continue;
-        if (!sampler.HasTime(round)) return false;
+        if (!sampler.HasTime()) return false;
         try {
-          sampler.Take(With(engine_command, setting.assignments), row, round * count + turn,
+          sampler.Take(With(engine_command, setting.assignments), row, round * count + n,
                        repeats * count);
         } catch (const EngineMissing& missing) {
-          if (!sampler.AnyStarted() && journal.recovered() == 0 && turn + 1 == count) throw;
+          if (!sampler.AnyStarted() && journal.recovered() == 0 && n + 1 == count) throw;
           Sample& sample = row.samples.emplace_back();
           sample.outcome = Outcome::kCrashed;
           sample.detail = missing.what();
         }
         // The cause of a crash may be gone by the next start, so that tries again.
         const Sample& sample = row.samples.back();
-        if (sample.outcome != Outcome::kCrashed && sample.outcome != Outcome::kOutOfMemory)
+        if (sample.outcome != Outcome::kCrashed && sample.outcome != Outcome::kOutOfMemory &&
+            sample.outcome != Outcome::kUndecided)
           journal.Add(i, r, sample);
       }
     }
@@ -80,8 +81,6 @@ void RunSweep(const Model& model, Launcher& launcher, const EngineCommand& engin
   Sampler sampler(model, launcher, options);
   Journal journal(options.out, IdentityOf(report, sampler, engine_command, options.probes),
                   report.settings);
-  sampler.SkipTexts(static_cast<int64_t>(journal.recovered() + settings.size()) *
-                    (journal.recovered() > 0 ? 2 : 0));
   if (journal.recovered() > 0)
     report.notes.push_back(fmt::format("It went on from {} runs of an earlier start.",
                                        WithCommas(static_cast<int64_t>(journal.recovered()))));
@@ -98,11 +97,14 @@ void RunSweep(const Model& model, Launcher& launcher, const EngineCommand& engin
     if (is_empty(journal.path())) remove(journal.path());
     throw;
   }
-  report.finished = whole;
+
   report.on_device = std::ranges::any_of(report.settings, [](const Setting& s) {
     return s.right() && s.Most(&Sample::device_peak_bytes) > 0;
   });
-  if (!whole) report.notes.push_back("Time ran out (see --minutes). " + kept);
+  if (!whole) {
+    report.notes.push_back(kept);
+    report.missing.emplace_back("the deadline passed; give more --minutes, or leave that flag out");
+  }
   const auto right = std::ranges::find(report.settings, true, &Setting::right);
   sampler.Describe(
       With(engine_command,

@@ -7,7 +7,7 @@
 
 namespace lockstep {
 
-// Each round gives every setting a turn. Samples go to a journal in the options' folder, from which
+// Each round runs every setting once. Samples go to a journal in the options' folder, from which
 // the same sweep goes on. `finished` is given the report, and the journal is removed after that
 // unless time ran out.
 void RunSweep(const Model& model, Launcher& launcher, const EngineCommand& engine_command,

@@ -184,7 +184,8 @@ void TimedEngine::Dirty(const RunInput& input, const EngineTraits& traits) {
 
 Path TimedEngine::BaseSnapshot(const RunInput& input, const EngineTraits& traits) {
   const std::string name = "base " + input.label.Where();
-  if (traits.native) return NativeSnapshot(name, [&] { return context_.key.Base(input); });
+  if (traits.native)
+    return NativeSnapshot(name, [&] { return context_.expected_results.Base(input); });
   Path path = traits.folder / name;
   if (exists(path)) return path;
   MakeFolder(traits.folder);
@@ -209,9 +210,9 @@ void TimedEngine::PlantAnchor(const RunInput& input) {
   const auto backend = MakeBackend(knobs);
   std::mutex turn;
   LiveState state(config_, *backend, turn);
-  state.Write(context_.key.Base(input));
+  state.Write(context_.expected_results.Base(input));
   const Logger log = [](const std::string& line) {
-    if (line.find("NOT-SAVED") != std::string::npos) throw SystemError(line);
+    if (line.find("NOT-SAVED") != std::string::npos) throw ResourceError(line);
   };
   MakeStore(knobs)->KeepAnchor({context_.owner, input.before, log}, state);
 }
@@ -316,8 +317,8 @@ void TimedEngine::TimeSnapshot(const RunInput& input, const EngineTraits& traits
 
 // The harness checks each turn before the next, so the engine's pauses are not a server's.
 void TimedEngine::TimeAgent(const RunInput& input, const EngineTraits& traits, Sample& sample) {
-  const std::vector<AgentTurn> turns = AgentTurns(config_, input, context_.key.seed());
-  for (const AgentTurn& turn : turns) context_.key.Expect(*turn.input);
+  const std::vector<AgentTurn> turns = AgentTurns(config_, input, context_.expected_results.seed());
+  for (const AgentTurn& turn : turns) context_.expected_results.Expect(*turn.input);
   Warm(input);
   engine_.Reset();
   const int64_t stored_before = FolderBytes(store_);
@@ -340,7 +341,7 @@ void TimedEngine::Check(const RunInput& input, const EngineTraits& traits,
       if (engine_.position() < engine_.max_context())
         std::ranges::copy(engine_.Feed({&token, 1}, Logits::kLast), std::back_inserter(after));
     }
-    return CheckAgainstNoise(config_, context_.key, input, logits, after, sample);
+    return CheckAgainstNoise(config_, context_.expected_results, input, logits, after, sample);
   }
   const Path path = context_.folder / "after";
   remove_all(path);
@@ -352,7 +353,7 @@ void TimedEngine::Check(const RunInput& input, const EngineTraits& traits,
     return MarkWrong(sample,
                      fmt::format("its snapshot after the run cannot be read: {}", error.what()));
   }
-  CheckBits(config_, context_.key, input, logits, state, sample);
+  CheckBits(config_, context_.expected_results, input, logits, state, sample);
 }
 
 Sample TimedEngine::Run(const RunInput& input, const EngineTraits& traits) {
@@ -369,7 +370,7 @@ Sample TimedEngine::Run(const RunInput& input, const EngineTraits& traits) {
     return sample;
   }
   // The harness's own long work comes first, so that the engine is not left to cool.
-  context_.key.Expect(input);
+  context_.expected_results.Expect(input);
   Warm(input);
   const bool prompts = Prompts(input.label);
   if (input.from_nothing()) {

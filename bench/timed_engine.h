@@ -26,7 +26,7 @@ struct EngineTraits {
 struct BenchContext {
   const Model& model;
   SnapshotOwner owner;
-  ExpectedResults& key;
+  ExpectedResults& expected_results;
   Launcher& launcher;
   Path folder;  // For the store, and for snapshots that last one run.
 };

@@ -36,12 +36,11 @@ void BenchFlags::Add(CLI::App& app, const std::string& repeats_help) {
                  fmt::format("Steps in a decode; {} by default", options.sizes.steps));
   app.add_option("--repeats", repeats,
                  fmt::format("{}; {} by default", repeats_help, options.repeats));
-  AddMinutes(
-      app, options.minutes,
-      options.usual_minutes > 1e6
-          ? "Start no run after this time"
-          : fmt::format("Start no run after this time; by default {}, and at least one round",
-                        options.usual_minutes));
+  AddMinutes(app, options.minutes, "A deadline, after which no run starts; none by default");
+  app.add_option(
+         "--variant", options.first_variant,
+         "Numbers the texts of the timed runs from here; by default they are new in each command")
+      ->check(CLI::Range(int64_t{1}, int64_t{1} << 62));
   app.add_option("--seed", seed, "Of the tokens and the planted states; 0 by default");
   app.add_flag("!--no-probes", options.probes,
                "Time an engine with its own rounding without running the probes first");
@@ -51,10 +50,13 @@ void BenchFlags::Add(CLI::App& app, const std::string& repeats_help) {
 BenchOptions BenchFlags::Options(const Config& config, const Knobs& knobs,
                                  ProgressLine& line) const {
   BenchOptions chosen = options;
+  chosen.kinds_named = !rows.empty();
+  chosen.blocks_named = !blocks.empty();
+  chosen.contexts_named = !contexts.empty();
   chosen.knobs = knobs;
   chosen.out = reports.folder;
   chosen.progress = line.Callback();
-  if (reports.folder.empty()) Refuse("--out: it is empty");
+
   if (!rows.empty()) chosen.kinds.clear();
   for (const std::string& row : rows)
     chosen.kinds.push_back(
@@ -93,7 +95,7 @@ BenchOptions BenchFlags::Options(const Config& config, const Knobs& knobs,
 std::unique_ptr<Launcher> BenchFlags::MakeLauncher(bool outside) const {
   return std::make_unique<Launcher>(
       "", engine.timeout > 0 ? std::optional(engine.timeout) : std::nullopt,
-      outside ? Path(reports.folder) / "engine.log" : Path());
+      outside ? reports.EngineLogFile() : Path());
 }
 
 EngineCommand BenchFlags::Candidate() const {

@@ -19,6 +19,7 @@ struct CheckFlags {
   ReportFlags reports{"."};
   EngineFlags engine;
   std::string fault;
+  std::optional<double> budget;
 
   CheckOptions options;
 };
@@ -36,16 +37,21 @@ Action CheckCommand(CLI::App& app) {
       ->delimiter(',');
   app.add_option("--blocks", flags->blocks, "Block sizes; 1,128,256,512 by default")
       ->delimiter(',');
-  app.add_option("--contexts", flags->contexts,
-                 "Such as 4k,32k,1m: fed if there is time, unless they end in :fed or :planted. By "
-                 "default 4k fed, 32k and 1m planted; with --engine, 32k fed")
+  app.add_option(
+         "--contexts", flags->contexts,
+         "Such as 4k,32k,1m: fed unless the model is too large, or as :fed or :planted says. By "
+         "default 4k fed, 32k and 1m planted; with --engine, 32k fed")
       ->delimiter(',');
   AddMinutes(app, flags->options.minutes,
-             "The time to fit into; by default 5, and more to feed a long context");
+             "A deadline, after which the rest is undecided; none by default");
+  AddMinutes(app, flags->budget,
+             "The work to plan for a large model, in minutes on two cores; 5 by default",
+             "--budget");
+  app.add_flag("--fail-fast", flags->options.fail_fast, "Stop at the first failure");
   app.add_option("--seed", flags->seed, "Of the tokens, the planted states and the random suite")
       ->capture_default_str();
   app.add_option("--fault", flags->fault, "Plant this fault in the engine; see 'faults --list'")
-      ->excludes(flags->engine.Add(app));
+      ->excludes(flags->engine.Add(app)->excludes("--budget"));
   flags->reports.Add(app, "The folder for reports and repro files");
   return [flags](const Knobs& knobs) {
     flags->reports.Prepare();
@@ -53,7 +59,9 @@ Action CheckCommand(CLI::App& app) {
     CheckOptions options = flags->options;
     options.knobs = knobs;
     options.seed = ParseSeed(flags->seed);
-    if (!flags->blocks.empty()) options.blocks.clear();
+    options.budget_minutes = flags->budget.value_or(options.budget_minutes);
+    options.blocks_named = !flags->blocks.empty();
+    if (options.blocks_named) options.blocks.clear();
     for (const std::string& block : flags->blocks)
       options.blocks.push_back(ParseCount(block, "--blocks"));
     for (const std::string& context : flags->contexts)
@@ -63,6 +71,7 @@ Action CheckCommand(CLI::App& app) {
 
     ProgressLine line;
     options.progress = line.Callback();
+    options.say = [&line](const std::string& text) { line.Print(text); };
     Diagnoser diagnoser(model, make_subject, flags->fault, out, options.least_timeout);
     EngineFlags engine = flags->engine;
     if (engine.command.empty()) DemandBackend(knobs);
@@ -72,7 +81,8 @@ Action CheckCommand(CLI::App& app) {
                  "lockstep: DSV41_GEMM=cublas is not exact, so it is checked as with --engine\n");
       engine.command = OwnWorker(model.revision, flags->fault).command;
     }
-    const auto launcher = engine.MakeLauncher(out / "engine.log");
+    const auto launcher =
+        engine.MakeLauncher(engine.command.empty() ? Path() : flags->reports.EngineLogFile());
     if (launcher) options.knobs = OnThisCpu(knobs);
     CheckReport report = launcher ? CheckOutside(model, *launcher, options, out)
                                   : RunCheck(model, make_subject, options, &diagnoser);
@@ -82,10 +92,10 @@ Action CheckCommand(CLI::App& app) {
     if (inexact) {
       report.engine_command = "lockstep " + WorkerArguments(model.revision, flags->fault);
       report.notes.emplace_back(
-          "DSV41_GEMM=cublas is not exact, so the engine was judged as an outside one is.");
+          "DSV41_GEMM=cublas is not exact, so the engine was checked as an external one is.");
     }
-    fmt::print("{}", RenderText(report));
-    flags->reports.Write(JsonOf(report), DocumentOf(report));
+    flags->reports.Write(JsonOf(report), DocumentOf(report), "\n" + RenderText(report));
+    if (report.interrupted) throw Interrupted();
     return report.verdict();
   };
 }

@@ -43,9 +43,9 @@ std::unique_ptr<Subject> SubjectFlags::Make(const Model& model, const Knobs& kno
 CLI::Option* EngineFlags::Add(CLI::App& app) {
   CLI::Option* const engine = app.add_option(
       "--engine", command, "A shell command that starts your engine, which speaks the protocol");
-  engine->check([](const std::string& text) { return text.empty() ? "it is empty" : ""; });
+
   app.add_option("--timeout", timeout,
-                 "Seconds to wait for each of its replies; by default that follows its pace")
+                 "Seconds to wait for each of its replies; by default that follows its speed")
       ->check(CLI::PositiveNumber)
       ->needs(engine);
   return engine;
@@ -86,12 +86,12 @@ Path Shipped(std::string_view folder) {
   return Path(LOCKSTEP_SOURCE) / folder;
 }
 
-CLI::Option* AddMinutes(CLI::App& app, std::optional<double>& minutes, const std::string& help) {
+CLI::Option* AddMinutes(CLI::App& app, std::optional<double>& minutes, const std::string& help,
+                        const std::string& flag) {
   return app.add_option_function<double>(
-      "--minutes",
-      [&minutes](double value) {
-        if (!(value > 0 && value <= 1e6))
-          Refuse("--minutes: must be above 0 and at most a million");
+      flag,
+      [&minutes, flag](double value) {
+        if (!(value > 0 && value <= 1e6)) Refuse("{}: must be above 0 and at most a million", flag);
         minutes = value;
       },
       help);

@@ -75,8 +75,8 @@ Path ThisProgram();
 Path Shipped(std::string_view folder);
 inline std::string StandardGoldens() { return Shipped("golden/data"); }
 
-CLI::Option* AddMinutes(CLI::App& app, std::optional<double>& minutes, const std::string& help);
-
+CLI::Option* AddMinutes(CLI::App& app, std::optional<double>& minutes, const std::string& help,
+                        const std::string& flag = "--minutes");
 // How this process was started, fit for a shell.
 std::string CommandLine();
 

@@ -6,6 +6,7 @@
 #include "cli/command.h"
 #include "golden/compare.h"
 #include "golden/trace_file.h"
+#include "harness/traces/dataset_names.h"
 #include "harness/traces/stages.h"
 
 namespace lockstep::cli {
@@ -20,6 +21,26 @@ struct DiffFlags {
   bool strict = false;
 };
 
+// `passed` says what agreed, or is empty if nothing was compared.
+Verdict Conclude(const std::string& passed, const std::vector<std::string>& missing,
+                 const std::vector<std::string>& left_out) {
+  std::vector<Status> statuses(missing.size(), Status::kUndecided);
+  if (!passed.empty()) statuses.push_back(Status::kPass);
+  const Verdict verdict = VerdictOf(statuses);
+  fmt::print("{}: {}{}{}\n", UppercaseName(verdict),
+             passed.empty() ? "nothing could be compared" : passed, ReasonsText("Missing", missing),
+             ReasonsText("Left out", left_out));
+  return verdict;
+}
+
+std::set<std::string> StagesOf(const Trace& trace) {
+  std::set<std::string> names;
+  for (const auto& [name, dataset] : trace.datasets) {
+    if (SiteOfDataset(name)) names.insert(name);
+  }
+  return names;
+}
+
 Verdict DiffTraces(const Trace& a, const Trace& b, std::optional<double> tolerance) {
   const auto start = [](const Trace& trace) {
     return trace.attributes.contains("start") ? trace.attributes.at("start") : "0";
@@ -28,21 +49,28 @@ Verdict DiffTraces(const Trace& a, const Trace& b, std::optional<double> toleran
     Refuse("{} starts at position {}, but {} at {}", a.source, Excerpt(start(a)), b.source,
            Excerpt(start(b)));
   const TraceDifference difference = CompareTraces(a, b, tolerance);
-  if (!difference.unmatched.empty()) {
-    fmt::print("not compared, for lack of a counterpart or of common positions: {}, such as {}\n",
-               difference.unmatched.size(), Excerpt(difference.unmatched.front()));
-  }
   if (difference.datasets.empty()) {
-    if (difference.compared_values == 0) {
-      fmt::print("UNDECIDED: the traces have no results in common\n");
-      return Verdict::kUndecided;
-    }
-    fmt::print("PASS: {} values in {} datasets {}\n", WithCommas(difference.compared_values),
-               difference.compared_datasets,
-               tolerance ? fmt::format("differ by at most {:.3g}", difference.largest)
-                         : "have the same bits");
-    return Verdict::kPass;
+    std::vector<std::string> missing = MissingDatasets(a, StagesOf(b), true);
+    std::ranges::copy(MissingDatasets(b, StagesOf(a), true), std::back_inserter(missing));
+    if (difference.compared_values == 0)
+      missing.emplace_back("the traces have no results in common");
+    std::vector<std::string> left_out;
+    if (!difference.unmatched.empty())
+      left_out.push_back(
+          fmt::format("{} datasets without a counterpart or common positions, such as {}",
+                      difference.unmatched.size(), Excerpt(difference.unmatched.front())));
+    if (a.Find("logits") == nullptr && b.Find("logits") == nullptr)
+      left_out.emplace_back("neither trace has a dataset 'logits'");
+    return Conclude(
+        difference.compared_values == 0
+            ? ""
+            : fmt::format("{} values in {} datasets {}", WithCommas(difference.compared_values),
+                          difference.compared_datasets,
+                          tolerance ? fmt::format("differ by at most {:.3g}", difference.largest)
+                                    : "have the same bits"),
+        missing, left_out);
   }
+
   std::vector<std::vector<std::string>> rows = {
       {"dataset", "values", "differing", "largest difference"}};
   for (size_t i = 0; i < difference.datasets.size(); ++i) {
@@ -59,18 +87,21 @@ Verdict DiffTraces(const Trace& a, const Trace& b, std::optional<double> toleran
 
 Verdict DiffStages(const Model& model, const Trace& trace, bool strict) {
   std::vector<StageScore> scores = CompareStages(model, trace);
-  for (const auto& [name, dataset] : trace.datasets) {
-    if (name.starts_with("layers/") && !SiteOfDataset(name))
-      fmt::print("not judged: {} is no stage's name\n", Excerpt(name));
-  }
+  std::vector<std::string> missing = MissingDatasets(trace, StageNames(model.config()), false);
+  std::vector<std::string> left_out;
+  if (const std::vector<std::string> unknown = UnknownDatasets(trace); !unknown.empty())
+    left_out.push_back(fmt::format("{} datasets that are no stages, such as {}", unknown.size(),
+                                   Excerpt(unknown.front())));
+  if (trace.Find("logits") == nullptr && missing.empty())
+    left_out.emplace_back("the trace has no dataset 'logits'");
   std::vector<std::string_view> not_compared;
   std::erase_if(scores, [&](const StageScore& s) {
     if (s.rule == StageRule::kNotCompared) not_compared.push_back(Info(s.stage).name);
     return s.rule == StageRule::kNotCompared;
   });
   if (scores.empty()) {
-    fmt::print("UNDECIDED: the trace holds no stage together with its inputs\n");
-    return Verdict::kUndecided;
+    missing.emplace_back("the trace holds no stage together with its inputs");
+    return Conclude("", missing, left_out);
   }
   std::vector<std::vector<std::string>> rows = {
       {"stage", "values", "equal", "worst row", "exact if", "verdict"}};
@@ -89,15 +120,14 @@ Verdict DiffStages(const Model& model, const Trace& trace, bool strict) {
   }
   fmt::print("{}{}", Columns(rows), failures);
   if (!failures.empty()) return Verdict::kFail;
-  if (!not_compared.empty()) {
-    fmt::print("UNDECIDED: the trace lacks the inputs of {}\n", fmt::join(not_compared, ", "));
-    return Verdict::kUndecided;
-  }
-  fmt::print("PASS: every stage follows from its inputs{}\n",
-             std::ranges::all_of(scores, &StageScore::exact)
-                 ? ""
-                 : ", but those marked near are rounded otherwise");
-  return Verdict::kPass;
+  if (!not_compared.empty())
+    missing.push_back(
+        fmt::format("the trace lacks the inputs of {}", fmt::join(not_compared, ", ")));
+  return Conclude(fmt::format("{} stages follow from their inputs{}", scores.size(),
+                              std::ranges::all_of(scores, &StageScore::exact)
+                                  ? ""
+                                  : ", but those marked near are rounded otherwise"),
+                  missing, left_out);
 }
 
 }  // namespace
@@ -111,7 +141,7 @@ Action DiffCommand(CLI::App& app) {
                      "Let floats differ by this much; by default bits must agree");
   auto* const model =
       app.add_option("--model", flags->model.model,
-                     "In place of B: judge each stage of A by the reference on this "
+                     "In place of B: compare each stage of A with the reference on this "
                      "model, from A's own inputs");
   flags->model.AddRevision(app);
   app.add_flag("--strict", flags->strict,

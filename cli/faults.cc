@@ -54,8 +54,7 @@ Action FaultsCommand(CLI::App& app) {
     FaultsReport report = SearchForFaults(ModelFlags().Open(knobs), options);
     line.Erase();
     report.command = CommandLine();
-    fmt::print("{}", RenderText(report));
-    flags->reports.Write(JsonOf(report), DocumentOf(report));
+    flags->reports.Write(JsonOf(report), DocumentOf(report), RenderText(report));
     return report.verdict();
   };
 }

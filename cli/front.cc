@@ -26,7 +26,7 @@ void FrontFlags::Add(CLI::App& app) {
                  "A tokenizer.json; by default the model's, and for a preset the released one");
   app.add_flag("--thinking", thinking, "Think before answering, unless a request says otherwise");
   app.add_option("--engine", engine, "A shell command that starts another engine with 'generate'");
-  app.add_option("--python", python, "The Python for the front; by default python3");
+  app.add_option("--python", python, "The Python for the front end; by default python3");
 }
 
 void FrontFlags::Become(const char* command, const Json& settings) const {
@@ -44,7 +44,7 @@ void FrontFlags::Become(const char* command, const Json& settings) const {
   const std::string text = DumpJson({{"setup", setup}, {"settings", settings}});
   const int file = memfd_create("settings", 0);
   if (file < 0 || pwrite(file, text.data(), text.size(), 0) != std::ssize(text))
-    RefuseWithErrno("the front's settings", "write");
+    RefuseWithErrno("the front end's settings", "write");
   const std::string program = python.empty() ? UsualPython() : python;
   const Path script = Shipped("python") / "lockstep/chat/launch.py";
   execlp(program.c_str(), program.c_str(), "-B", script.c_str(), command,

@@ -31,7 +31,7 @@ void Load(const std::string& path, const CLI::App& app, BenchFlags& flags, GateO
 Action GateCommand(CLI::App& app) {
   using enum RowKind;
   const auto flags = std::make_shared<BenchFlags>(
-      BenchOptions{{kPrefill, kReplay, kDecode}, {1, 128, 256, 512}, {{4096}}, {}, 1000});
+      BenchOptions{{kPrefill, kReplay, kDecode}, {1, 128, 256, 512}, {{4096}}, {}, 100});
   const auto own = std::make_shared<GateFlags>();
   app.add_option(
       "--baseline", own->baseline,
@@ -56,10 +56,15 @@ Action GateCommand(CLI::App& app) {
     if (!own->baseline.empty()) gate.baseline = {own->baseline};
     gate.candidate = flags->Candidate();
     const bool outside = !flags->engine.command.empty();
+    if (!knobs.exact() && !own->goldens.empty() && own->goldens != std::vector<std::string>{"none"})
+      Refuse("--goldens: DSV41_GEMM is cublas, which is not exact, so it cannot match a golden");
+    // With a deadline, that ends a row that stays undecided.
+    if (flags->options.minutes) flags->options.repeats = 1000;
     if (!outside && knobs.exact() && own->goldens != std::vector<std::string>{"none"}) {
+      std::vector<std::string> empty;
       gate.goldens =
-          GoldenFiles(own->goldens.empty() ? std::vector{StandardGoldens()} : own->goldens);
-      if (gate.goldens.empty()) Refuse("--goldens: no .h5 file was found");
+          GoldenFiles(own->goldens.empty() ? std::vector{StandardGoldens()} : own->goldens, empty);
+      if (!empty.empty()) Refuse("--goldens: no .h5 file was found in {}", empty.front());
     }
     const Model model = flags->model.Open(knobs);
     ProgressLine line;

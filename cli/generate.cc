@@ -91,7 +91,7 @@ Action GenerateCommand(CLI::App& app) {
   app.add_option("TEXT,--text", flags->text, "The user's message");
   app.add_option("--text-file", flags->text_file, "A file that holds it, or - for standard input");
   app.add_option("--system", flags->system, "The system prompt");
-  app.add_flag("--raw", flags->raw, "Go on from the text as it is, without the chat format")
+  app.add_flag("--raw", flags->raw, "Continue the text as it is, without the chat format")
       ->excludes("--system", "--thinking");
   app.add_option(
          "--tokens", flags->tokens,

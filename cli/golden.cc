@@ -57,21 +57,20 @@ Verdict RecordGoldens(const GoldenFlags& flags, bool standard, const Knobs& knob
 }
 
 Verdict VerifyGoldens(const GoldenFlags& flags, const Knobs& knobs) {
-  const std::set<Path> files =
-      GoldenFiles(flags.paths.empty() ? std::vector{StandardGoldens()} : flags.paths);
-  if (files.empty()) {
-    fmt::print("UNDECIDED: no .h5 file was found\n");
-    return Verdict::kUndecided;
-  }
-  size_t failed = 0;
-  for (const Path& file : files) {
+  std::vector<std::string> empty;
+  std::vector<Status> statuses;
+  for (const Path& file :
+       GoldenFiles(flags.paths.empty() ? std::vector{StandardGoldens()} : flags.paths, empty)) {
     const GoldenResult result = VerifyGolden(file, flags.verify_model, knobs);
     fmt::print("{} {}: {}\n", result.holds ? "pass" : "FAIL", file.string(), result.detail);
-    failed += result.holds ? 0 : 1;
+    statuses.push_back(PassIf(result.holds));
   }
-  fmt::print("{}: {} of {} goldens hold\n", failed == 0 ? "PASS" : "FAIL", files.size() - failed,
-             files.size());
-  return failed == 0 ? Verdict::kPass : Verdict::kFail;
+  const std::string counts = fmt::format(
+      "{} of {} goldens match", std::ranges::count(statuses, Status::kPass), statuses.size());
+  statuses.insert(statuses.end(), empty.size(), Status::kUndecided);
+  fmt::print("{}: {}{}\n", UppercaseName(VerdictOf(statuses)), counts,
+             ReasonsText("No .h5 file was found in", empty));
+  return VerdictOf(statuses);
 }
 
 }  // namespace
@@ -91,7 +90,7 @@ Action GoldenCommand(CLI::App& app) {
       ->excludes(tokens);
   record->add_option("--start", flags->start, "Begin from a state planted at this position")
       ->capture_default_str();
-  CLI::App* const verify = app.add_subcommand("verify", "Hold this build to goldens");
+  CLI::App* const verify = app.add_subcommand("verify", "Compare this build with goldens");
   verify->add_option("PATH", flags->paths,
                      "Goldens, or folders of them; the standard ones by default");
   verify->add_option("--model", flags->verify_model,

@@ -6,6 +6,7 @@
 #include <cstdio>
 #include <map>
 
+#include "base/janitor.h"
 #include "base/supervisor.h"
 #include "cli/command.h"
 
@@ -29,6 +30,61 @@ void BecomeARankIfOne(char** argv) {
   }
 }
 
+// An unset shell variable leaves an empty argument, and the default would silently take its place.
+void RefuseEmptyArguments(std::span<char*> arguments) {
+  const auto is_blank = [](std::string_view text) {
+    return text.find_first_not_of(", \t\r\n") == std::string_view::npos;
+  };
+  const bool takes_text = !arguments.empty() && std::string_view(arguments.front()) == "generate";
+  std::string_view before;
+  for (std::string_view argument : arguments) {
+    const size_t equals = argument.starts_with("--") ? argument.find('=') : std::string_view::npos;
+    const std::string_view flag =
+        equals == std::string_view::npos ? before : argument.substr(0, equals);
+    const std::string_view value =
+        equals == std::string_view::npos ? argument : argument.substr(equals + 1);
+    const bool of_flag = flag.starts_with("--");
+    const bool is_text =
+        takes_text && (!of_flag || flag == "--text" || flag == "--system" || flag == "--raw" ||
+                       flag == "--json" || flag == "--thinking" || flag == "--no-stop");
+    if (is_blank(value) && !is_text)
+      Refuse("{} is empty; is a shell variable unset?",
+             of_flag ? fmt::format("{}: its value", Excerpt(flag)) : "an argument");
+    before = equals == std::string_view::npos ? argument : "";
+  }
+}
+
+// Those that serve keep no scratch folder, and may replace this process.
+bool Serves(const std::string& command) {
+  return command == "worker" || command == "serve" || command == "generate";
+}
+
+bool GivesVerdict(const std::string& command) {
+  return std::ranges::count(
+             std::array{"check", "faults", "repro", "bench", "sweep", "gate", "kernels", "diff"},
+             command) > 0;
+}
+
+// Without memory or disk space, a command that gives a verdict is undecided.
+Verdict RunAction(const Action& action, const std::string& command, const Knobs& knobs) {
+  std::optional<Janitor> janitor;
+  if (!Serves(command)) janitor.emplace();
+  if (!GivesVerdict(command)) return action(knobs);
+  std::string cause;
+  try {
+    return action(knobs);
+  } catch (const ResourceError& error) {
+    cause = error.what();
+  } catch (const std::filesystem::filesystem_error& error) {
+    if (!IsShortage(error.code().value())) throw;
+    cause = error.what();
+  } catch (const std::bad_alloc&) {
+    cause = "out of memory";
+  }
+  fmt::print("UNDECIDED: {}\n", Excerpt(cause, 2000));
+  return Verdict::kUndecided;
+}
+
 int Main(int argc, char** argv) {
   BecomeARankIfOne(argv);
   CLI::App app(
@@ -43,23 +99,24 @@ int Main(int argc, char** argv) {
     CLI::App* const command = app.add_subcommand(name, help);
     actions[command] = declare(*command);
   };
-  add("check", "Prove the engine equal to the reference, however tokens are fed", CheckCommand);
+  add("check", "Check your engine, or lockstep's own, however tokens are fed", CheckCommand);
   add("faults", "Plant known bugs, and show which suite catches each", FaultsCommand);
   add("repro", "Replay one failure, and locate it", ReproCommand);
   add("bench", "Measure speed and memory, and check every run that is timed", BenchCommand);
   add("sweep", "Find the best settings of some environment variables", SweepCommand);
-  add("gate", "Hold an engine to a baseline's speed, and to a stored report", GateCommand);
+  add("gate", "Compare an engine with a baseline's speed, and with a stored report", GateCommand);
   add("kernels", "Check and time each kernel at the released shape", KernelsCommand);
-  add("generate", "Answer a text, or go on from some token ids", GenerateCommand);
+  add("generate", "Answer a text, or continue some token ids", GenerateCommand);
   add("serve", "Serve the Anthropic and OpenAI chat APIs over HTTP", ServeCommand);
   add("run", "Write a trace of some tokens", RunCommand);
-  add("diff", "Name the first place where two traces part", DiffCommand);
-  add("golden", "Pin results, and hold a build to them", GoldenCommand);
+  add("diff", "Name the first place where two traces differ", DiffCommand);
+  add("golden", "Record results, and compare a build with them", GoldenCommand);
   add("synth", "Write a synthetic checkpoint", SynthCommand);
   add("inspect", "Describe a checkpoint and the memory that it needs", InspectCommand);
   add("knobs", "List the environment variables, and their values now", KnobsCommand);
   add("store", "List, check or clean the prefix cache's store", StoreCommand);
   add("worker", "Serve the engine protocol on standard input and output", WorkerCommand);
+  RefuseEmptyArguments(std::span(argv, argc).subspan(1));
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& request) {
@@ -73,7 +130,8 @@ int Main(int argc, char** argv) {
   const Knobs knobs = ReadKnobs(ProcessEnvironment(), warnings);
   for (const std::string& warning : warnings)
     fmt::print(stderr, "lockstep: warning: {}\n", warning);
-  const Verdict verdict = actions.at(app.get_subcommands().front())(knobs);
+  const CLI::App* const command = app.get_subcommands().front();
+  const Verdict verdict = RunAction(actions.at(command), command->get_name(), knobs);
   if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)
     Refuse("cannot write to standard output");
   return static_cast<int>(verdict);

@@ -23,6 +23,13 @@ class ProgressLine {
 
   auto Callback() { return std::bind_front(&ProgressLine::Show, this); }
 
+  // A line that stays, on standard output and at once.
+  void Print(const std::string& text) const {
+    Erase();
+    std::puts(Excerpt(text, 2000).c_str());
+    std::fflush(stdout);
+  }
+
   void Erase() const {
     if (shown_at_ >= 0) std::fputs("\r\x1B[K", stderr);
   }

@@ -2,6 +2,7 @@
 
 #include <fstream>
 
+#include "harness/diagnosis/repro_file.h"
 #include "reports/report_json.h"
 
 namespace lockstep::cli {
@@ -24,6 +25,56 @@ bool IsOurs(const Path& path, const Rendering& rendering) {
   std::string start(256, '\0');
   std::ifstream(path).read(start.data(), std::ssize(start));
   return start.find(rendering.mark) != std::string::npos;
+}
+
+// The text of an earlier report.json. Empty if there is none.
+std::string EarlierReport(const Path& path) {
+  constexpr int64_t kMaxReportBytes = int64_t{256} << 20;
+  if (!exists(path) || is_empty(path)) return "";
+  try {
+    std::string text = DecodeText(ReadFile(path, kMaxReportBytes));
+    const Json json = ParseJson(text, path);
+    const auto has = [&](const char* key) { return json.contains(key); };
+    if (std::ranges::all_of(std::array{"arithmetic", "cases", "kind", "verdict", "version"}, has))
+      return text;
+  } catch (const InputError&) {
+    // Then it is not ours either.
+  }
+  Refuse(
+      "{}: lockstep did not write this file, and will not replace it; move it, or give another "
+      "--out",
+      path.string());
+}
+
+// Removes those that the earlier report names, unless they were edited after it.
+void RemoveEarlierRepros(const Path& folder, const Path& report, const std::string& report_text) {
+  std::vector<std::string> kept;
+  for (const auto& entry : std::filesystem::directory_iterator(folder)) {
+    const std::string name = entry.path().filename();
+    if (!name.starts_with("repro-") || !name.ends_with(".json")) continue;
+    const bool named = report_text.find(name + '"') != std::string::npos;
+    if (named && LooksGenerated(entry.path()) &&
+        entry.last_write_time() <= last_write_time(report)) {
+      remove(entry.path());
+    } else {
+      kept.push_back(name);
+    }
+  }
+  if (!kept.empty())
+    fmt::print(stderr,
+               "lockstep: warning: {} has {} repro files that are not of this run, such as {}; "
+               "they are left as they are\n",
+               folder.string(), kept.size(), Excerpt(kept.front()));
+}
+
+Path EngineLogIn(const Path& folder) {
+  Path path = folder / "engine.log";
+  // A link to a device or a pipe is there to be written to.
+  const auto is_users = [&] {
+    return is_directory(path) || (is_regular_file(path) && !EngineLog::IsOurs(path));
+  };
+  for (int number = 2; is_users(); ++number) path = folder / fmt::format("engine-{}.log", number);
+  return path;
 }
 
 }  // namespace
@@ -53,16 +104,31 @@ void ReportFlags::Prepare() const {
   if (Files().empty()) return;
   MakeFolder(folder);
   DemandWritable(Files().front());
+  RemoveEarlierRepros(folder, Files().front(), EarlierReport(Files().front()));
   remove(weakly_canonical(Files().front()));
+  if (const Path log = EngineLogIn(folder); FileStartsWith(log, "#")) remove(weakly_canonical(log));
   for (const Rendering& rendering : kRenderings) {
     const Path path = Path(folder) / rendering.file;
     if (IsOurs(path, rendering)) remove(weakly_canonical(path));
   }
 }
 
-void ReportFlags::Write(const Json& json, const Document& document) const {
+Path ReportFlags::EngineLogFile() const {
+  Path path = EngineLogIn(folder);
+  if (path.filename() != "engine.log")
+    fmt::print(stderr,
+               "lockstep: warning: engine.log is not a log of lockstep, so the engine's output "
+               "goes to {}\n",
+               path.lexically_normal().string());
+  return path;
+}
+
+void ReportFlags::Write(const Json& json, const Document& document, const std::string& text) const {
+  std::fputs(text.c_str(), stdout);
   for (const Path& path : Files()) {
     const Path type = path.extension();
+    // Another run may have put its report.json there meanwhile, but so may the engine or the user.
+    if (type == ".json") EarlierReport(path);
     if (type != ".json" && exists(path)) {
       fmt::print(stderr,
                  "lockstep: warning: {} is not a report of lockstep, and is left as it is\n",

@@ -16,18 +16,22 @@ struct ReportFlags {
   const CLI::Option* named = nullptr;
 
   void Add(CLI::App& app, const std::string& help);
-  // Makes the folder. Earlier reports, in any format, are removed now, so that a run that is
-  // refused or interrupted never leaves an old verdict behind.
+  // Makes the folder. An earlier run's reports, log and repro files are removed now, so that a run
+  // that is refused or killed never leaves an old verdict behind. Throws an InputError if a
+  // report.json is there that lockstep did not write.
   void Prepare() const;
-  void Write(const Json& json, const Document& document) const;
+  // engine.log or, if the user has a file of that name, engine-2.log and so on.
+  Path EngineLogFile() const;
+  // Writes the reports, and prints `text` even if that fails.
+  void Write(const Json& json, const Document& document, const std::string& text) const;
+
   // Prints it too.
   template <typename Report>
   Verdict Publish(Report& report, const ProgressLine& line) const {
     line.Erase();
     report.command = CommandLine();
     const Document document = DocumentOf(report);
-    fmt::print("{}", RenderText(document));
-    Write(JsonOf(report), document);
+    Write(JsonOf(report), document, RenderText(document));
     return document.verdict;
   }
 

@@ -3,9 +3,10 @@
 #include "cli/progress.h"
 #include "faults/faults.h"
 #include "faults/search.h"
+#include "harness/cases/sensitivity.h"
 #include "harness/diagnosis/diagnose.h"
 #include "harness/diagnosis/repro_file.h"
-#include "suites/outside/check.h"
+#include "suites/outside/replay.h"
 
 namespace lockstep::cli {
 namespace {
@@ -18,6 +19,14 @@ struct ReproFlags {
   EngineFlags engine;
 };
 
+// A pass on weights that hide every bug is none.
+CaseResult Doubted(CaseResult result, const Model& model, const Knobs& knobs) {
+  if (result.status != Status::kPass || !result.probe.empty()) return result;
+  result.detail = WhyLogitsProveNothing(model, knobs);
+  if (!result.detail.empty()) result.status = Status::kUndecided;
+  return result;
+}
+
 Verdict ShowOutcome(std::string_view subject, const CaseResult& result) {
   if (result.status == Status::kFail) {
     fmt::print("FAIL: {}\n{}", subject, FindingText(result.detail, result.location));
@@ -28,23 +37,22 @@ Verdict ShowOutcome(std::string_view subject, const CaseResult& result) {
   } else {
     fmt::print("UNDECIDED: {}\n", result.detail);
   }
-  return result.status == Status::kPass   ? Verdict::kPass
-         : result.status == Status::kFail ? Verdict::kFail
-                                          : Verdict::kUndecided;
+  return VerdictOf({result.status});
 }
 
 Verdict Replay(const Model& model, const std::string& fault, const Case& c) {
   const CaseResult result =
       Replayer(model, EngineWithFault(fault), CheckOptions().least_timeout).Run(c, true, kAnyTime);
-  return ShowOutcome(fault.empty() ? "the engine" : "the engine with " + fault, result);
+  return ShowOutcome(fault.empty() ? "the engine" : "the engine with " + fault,
+                     Doubted(result, model, c.knobs));
 }
 
-// A probe's case is judged as it was. Any other is held to the reference's bits.
+// A probe's case is compared as it was. Any other must give the reference's bits.
 Verdict ReplayOn(const EngineFlags& flags, const Model& model, const Repro& repro) {
   const auto launcher = flags.MakeLauncher("");
-  CaseResult result = ReplayOutside(model, *launcher, repro);
+  const CaseResult result = ReplayOutside(model, *launcher, repro);
   fmt::print("{}", result.log_end);
-  return ShowOutcome("that engine", result);
+  return ShowOutcome("that engine", Doubted(result, model, repro.c.knobs));
 }
 
 Verdict ShowFault(const Fault& fault, const ReproFlags& flags, const Knobs& knobs) {
@@ -61,12 +69,15 @@ Verdict ShowFault(const Fault& fault, const ReproFlags& flags, const Knobs& knob
   ProgressLine line;
   options.check.progress = line.Callback();
   const Model model = ModelFlags().Open(knobs);
-  const FaultRow row = SearchForFaults(model, options).faults.front();
+  const FaultsReport report = SearchForFaults(model, options);
+  const FaultRow& row = report.faults.front();
   line.Erase();
   fmt::print("{}: {}\n\n", fault.name, fault.what);
   if (!row.failure) {
-    fmt::print("FAIL: no suite catches it\n");
-    return Verdict::kFail;
+    const Verdict verdict = report.verdict();
+    fmt::print("{}: {}\n", UppercaseName(verdict),
+               verdict == Verdict::kFail ? "no suite catches it" : row.missing);
+    return verdict;
   }
   fmt::print("With the fault planted:\n{}\nThe same steps without it:\n",
              FailureText(*row.failure));
@@ -92,7 +103,7 @@ Verdict ReplayFile(const ReproFlags& flags, const Knobs& knobs) {
                 : OpenModel(flags.model.empty() ? repro.model : flags.model, repro.revision, knobs);
     c.shape.clear();
     if (!c.probe.empty() && flags.engine.command.empty())
-      Refuse("it is a case for an outside engine, and needs --engine");
+      Refuse("it is a case for an external engine, and needs --engine");
     if (c.probe.empty() && !c.IsValid(model.config()))
       Refuse("its steps go past the model's context of {} tokens", model.config().max_context);
     DemandBackend(c.knobs);

@@ -32,7 +32,7 @@ Action RunCommand(CLI::App& app) {
   app.add_option("--tokens", flags->tokens, "A file of token ids, a trace, or - for standard input")
       ->required();
   app.add_option("--out", flags->out, "The HDF5 file to write")->required();
-  app.add_option("--block", flags->block, "Tokens to a feed; all in one by default");
+  app.add_option("--block", flags->block, "Tokens in each block; all in one prefill by default");
   app.add_flag("--taps", flags->taps, "Record every stage of every layer, not only the logits");
 
   flags->engine.Add(app)->excludes("--impl", "--numerics", "--taps");
@@ -75,7 +75,7 @@ Action RunCommand(CLI::App& app) {
     fmt::print("{}: {} tokens, {} datasets\n", flags->out, WithCommas(std::ssize(tokens)),
                trace.datasets.size());
     if (HoldsNan(trace)) {
-      fmt::print(stderr, "lockstep: warning: the logits hold a NaN; are the weights sound?\n");
+      fmt::print(stderr, "lockstep: warning: the logits hold a NaN; are the weights intact?\n");
     }
     return Verdict::kPass;
   };

@@ -70,14 +70,18 @@ Verdict CheckStore(const StoreFolder& folder) {
     show(path.string() + ": foreign: not an entry; left alone");
   const std::vector<Damage> damage = FindDamage(folder, listing);
   for (const Damage& d : damage) show(d.cause);
-  if (damage.empty()) {
-    fmt::print("PASS: {}, all sound\n", Amount(listing));
-    return Verdict::kPass;
-  }
+  std::vector<Status> statuses(damage.size(), Status::kFail);
+  if (!listing.entries.empty()) statuses.push_back(Status::kPass);
+  const Verdict verdict = VerdictOf(statuses);
   fmt::print(
-      "FAIL: of {}, {} are damaged or need a page that is; 'lockstep store gc' removes them\n",
-      Amount(listing), damage.size());
-  return Verdict::kFail;
+      "{}: {}\n", UppercaseName(verdict),
+      statuses.empty() ? "the store has no entry to check"
+      : damage.empty()
+          ? Amount(listing) + ", all intact"
+          : fmt::format(
+                "of {}, {} are damaged or need a page that is; 'lockstep store gc' removes them",
+                Amount(listing), damage.size()));
+  return verdict;
 }
 
 Verdict CleanStore(const StoreFolder& folder, bool all, bool evict) {

@@ -30,7 +30,7 @@ void CheckKnobs(const std::vector<Assignments>& settings, int64_t ranks) {
 Action SweepCommand(CLI::App& app) {
   using enum RowKind;
   BenchOptions usual{{kPrefill, kReplay, kDecode}, {0}, {{4096}}, {}, 9};
-  usual.usual_minutes = HUGE_VAL;
+
   const auto flags = std::make_shared<BenchFlags>(usual);
   const auto axes = std::make_shared<std::vector<std::string>>();
   const auto max_memory = std::make_shared<std::string>();
@@ -70,9 +70,10 @@ Action SweepCommand(CLI::App& app) {
                if (longest >
                    std::min(options.sizes.tokens,
                             std::ranges::min(options.contexts, {}, &Context::tokens).tokens / 2))
-                 report.notes.emplace_back(
-                     "A block size is more than a replay's new tokens, and so was not really tried "
-                     "(see --tokens and --contexts).");
+                 report.missing.emplace_back(
+                     fmt::format("a block of {} is more than a replay's new tokens, so it was not "
+                                 "tried; give more --tokens and a longer context",
+                                 WithCommas(longest)));
                verdict = flags->reports.Publish(report, line);
              });
     return verdict;

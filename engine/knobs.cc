@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
-#include <numeric>
 #include <utility>
 
 #include "base/error.h"
@@ -63,20 +62,6 @@ bool Matches(std::string_view text, std::string_view pattern) {
   const bool matches = regexec(&compiled, std::string(text).c_str(), 0, nullptr, 0) == 0;
   regfree(&compiled);
   return matches;
-}
-
-size_t EditDistance(std::string_view a, std::string_view b) {
-  std::vector<size_t> row(b.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (const char c : a) {
-    size_t diagonal = row[0]++;
-    for (size_t j = 1; j < row.size(); ++j) {
-      const size_t best =
-          std::min({row[j] + 1, row[j - 1] + 1, diagonal + (c == b[j - 1] ? 0 : 1)});
-      diagonal = std::exchange(row[j], best);
-    }
-  }
-  return row.back();
 }
 
 // A file of settings saved on Windows leaves a carriage return on each value.

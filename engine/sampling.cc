@@ -80,7 +80,7 @@ int32_t ChooseToken(std::span<const float> logits, const Sampling& sampling, int
   const auto top = std::ranges::max_element(logits);
   if (top == logits.end() || !std::isfinite(*top) ||
       std::ranges::any_of(logits, [](float x) { return std::isnan(x); }))
-    Refuse("the logits for position {} are not finite; are the weights sound?", position);
+    Refuse("the logits for position {} are not finite; are the weights intact?", position);
   const auto temperature = static_cast<float>(sampling.temperature);
   if (temperature == 0) return static_cast<int32_t>(top - logits.begin());
 

@@ -21,10 +21,11 @@ FaultRow SearchFor(const Model& model, const FaultSearchOptions& options, const 
   const Stopwatch stopwatch;
   FaultRow row;
   row.name = name;
-  row.what = name.empty() ? "the sound engine" : FindFault(name)->what;
+  row.what = name.empty() ? "the engine without any fault" : FindFault(name)->what;
   const auto try_bench = [&] {
     const CaseResult result = BenchWithFault(model, name, options.check);
     row.suites[kBenchSuite] = result.status;
+    if (result.status == Status::kUndecided) row.missing = result.detail;
     if (result.status == Status::kFail && !row.failure) row.failure = result;
   };
   const bool bench_first = bench && !name.empty() && FindFault(name)->inflates_speed;
@@ -32,7 +33,8 @@ FaultRow SearchFor(const Model& model, const FaultSearchOptions& options, const 
   std::optional<Case> first;
   const auto listener = [&](size_t /*index*/, const Case& c, const CaseResult& result) {
     Status& status = row.suites.try_emplace(c.label.suite, Status::kSkip).first->second;
-    if (status != Status::kFail && result.status != Status::kSkip) status = result.status;
+    status = CombinedStatus({status, result.status});
+    if (result.status == Status::kUndecided) row.missing = result.detail;
     if (result.status != Status::kFail) return true;
     if (!row.failure) {
       first = c;
@@ -65,8 +67,10 @@ CaseResult BenchWithFault(const Model& model, const std::string& fault, const Ch
   const auto failed = std::ranges::find(report.rows, Status::kFail, &BenchRow::status);
   CaseResult result;
   result.label = {kBenchSuite, "all rows", "whole", options.contexts.front().tokens};
-  result.status = report.verdict() == Verdict::kPass ? Status::kPass : Status::kSkip;
+  result.status = report.verdict() == Verdict::kPass ? Status::kPass : Status::kUndecided;
   result.against = Against::kColdRun;
+  const auto undecided = std::ranges::find(report.rows, Status::kUndecided, &BenchRow::status);
+  if (undecided != report.rows.end()) result.detail = undecided->Trouble();
   if (failed == report.rows.end()) return result;
   result.label.name = failed->label.Name();
   result.status = Status::kFail;
@@ -88,9 +92,10 @@ FaultsReport SearchForFaults(const Model& model, FaultSearchOptions options) {
   const bool all_suites = suites.empty();
   const bool bench = std::erase(suites, kBenchSuite) > 0 || all_suites;
   const bool others = all_suites || !suites.empty();
-  CheckPlan schedule(model, EngineWithFault(""), options.check);
-  schedule.OrderForSearch();
-  PlanExecutor executor(model, schedule, options.check);
+  const Stopwatch clock;
+  CheckPlan plan(model, options.check);
+  plan.OrderForSearch();
+  PlanExecutor executor(model, plan, options.check, clock);
   // For one fault it is quicker to work out only the answers that are asked for.
   if (others && (options.control || options.faults.size() > 1)) executor.ComputeAhead();
   const auto search = [&](const std::string& name) {
@@ -99,12 +104,12 @@ FaultsReport SearchForFaults(const Model& model, FaultSearchOptions options) {
   };
   for (const std::string& name : options.faults) report.faults.push_back(search(name));
   if (options.control) report.control = search("");
-  if (others) report.suites = schedule.suites();
+  if (others) report.suites = plan.suites();
   if (bench) report.suites.emplace_back(kBenchSuite);
   Stamp(report, model, options.check.knobs);
   report.grid = options.all;
   report.seed = options.check.seed;
-  report.seconds = schedule.seconds();
+  report.seconds = clock.seconds();
   return report;
 }
 

@@ -13,8 +13,8 @@ namespace lockstep {
 
 struct FaultSearchOptions {
   std::vector<std::string> faults;
-  bool all = false;     // Give every suite its turn, and not only until the first catch.
-  bool control = true;  // Also run all of the suites on the sound engine.
+  bool all = false;     // Try every suite, and not only until the first catch.
+  bool control = true;  // Also run all of the suites on the engine without any fault.
   Path out;             // For repro files, unless empty.
   CheckOptions check;
   // Is given the smallest case that each fault fails.

@@ -71,15 +71,12 @@ Table StateTable(const std::vector<BenchRow>& rows) {
 
 }  // namespace
 
-Verdict BenchReport::verdict() const {
-  if (std::ranges::count(rows, Status::kFail, &BenchRow::status) > 0) return Verdict::kFail;
-  const auto settled = [](const BenchRow& row) {
-    return !row.samples.empty() && row.samples.back().outcome != Outcome::kOutOfMemory;
-  };
-  return std::ranges::all_of(rows, settled) && std::ranges::any_of(rows, &BenchRow::right)
-             ? Verdict::kPass
-             : Verdict::kUndecided;
+Verdict Measurement::VerdictWith(std::vector<Status> statuses) const {
+  if (!missing.empty()) statuses.push_back(Status::kUndecided);
+  return VerdictOf(statuses);
 }
+
+Verdict BenchReport::verdict() const { return VerdictWith(StatusesOf(rows, &BenchRow::status)); }
 
 Json EngineJson(const EngineFacts& engine) {
   return {{"name", engine.name},
@@ -94,7 +91,8 @@ Json MeasurementJson(std::string_view kind, const Measurement& m, Verdict verdic
                {"tokens", m.sizes.tokens},
                {"steps", m.sizes.steps},
                {"fingerprint", m.fingerprint},
-               {"notes", m.notes}});
+               {"notes", m.notes},
+               {"missing", m.missing}});
   return json;
 }
 
@@ -135,15 +133,13 @@ Json JsonOf(const BenchReport& report) {
 }
 
 Document DocumentOf(const BenchReport& report) {
-  const auto count = [&](Status status) {
-    return std::ranges::count(report.rows, status, &BenchRow::status);
-  };
   Document document{
       "Benchmark of " + MeasurementTitle(report),
       report,
       report.verdict(),
-      fmt::format("{} rows right, {} failed, {} skipped in {:.0f} s", count(Status::kPass),
-                  count(Status::kFail), count(Status::kSkip), report.seconds),
+      fmt::format("{} in {:.0f} s{}{}",
+                  CountsText(StatusesOf(report.rows, &BenchRow::status), "rows right"),
+                  report.seconds, ReasonsText("Missing", report.missing), RowReasons(report.rows)),
       {RatesTable(report.rows), StateTable(report.rows)},
       RowPlots(report.rows),
       report.notes};

@@ -30,12 +30,15 @@ struct Measurement : Provenance {
   RowSizes sizes;
   std::string fingerprint;  // Of the weights.
   std::vector<std::string> notes;
+  // What the verdict rests on and did not run, besides whole rows. Any leaves it undecided.
+  std::vector<std::string> missing;
+
+  Verdict VerdictWith(std::vector<Status> statuses) const;
 };
 
 struct BenchReport : Measurement {
   std::vector<BenchRow> rows;
 
-  // A pass needs no failure, no row left out for time or memory, and at least one rate.
   Verdict verdict() const;
 };
 

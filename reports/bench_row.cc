@@ -22,8 +22,9 @@ std::string RowLabel::Where() const {
 }
 
 std::string_view Name(Outcome outcome) {
-  return std::array{"right", "wrong", "crashed", "out of memory",
-                    "unable"}[static_cast<size_t>(outcome)];
+  return std::array{
+      "right", "wrong", "crashed", "out of memory", "unable", "undecided"}[static_cast<size_t>(
+      outcome)];
 }
 
 int64_t Sample::RatedTokens() const {
@@ -37,19 +38,21 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Sample, outcome, detail, location, log_end, a
                                    start, end, turns, computed, reused, through_prompt, seconds,
                                    first_token_seconds, device_seconds, peak_bytes,
                                    device_peak_bytes, snapshot_bytes, logical_bytes,
-                                   committed_bytes, work, digest)
+                                   committed_bytes, work, digest, variant)
 
 Json SampleJson(const Sample& sample) { return sample; }
 Sample SampleOf(const Json& json) { return json; }
 
 Status BenchRow::status() const {
   if (right()) return Status::kPass;
-  const Outcome outcome = samples.empty() ? Outcome::kUnable : samples.back().outcome;
-  return outcome == Outcome::kWrong || outcome == Outcome::kCrashed ? Status::kFail : Status::kSkip;
+  const Outcome outcome = samples.empty() ? Outcome::kUndecided : samples.back().outcome;
+  if (outcome == Outcome::kWrong || outcome == Outcome::kCrashed) return Status::kFail;
+  return outcome == Outcome::kUnable && !required ? Status::kSkip : Status::kUndecided;
 }
 
 std::string BenchRow::Trouble() const {
-  return samples.empty() ? "out of time (see --minutes)" : samples.back().detail;
+  return samples.empty() ? "the deadline passed; give more --minutes, or leave that flag out"
+                         : samples.back().detail;
 }
 
 std::vector<double> BenchRow::Rates() const {
@@ -88,6 +91,7 @@ Json RowJson(const BenchRow& row, std::string_view suite) {
   const Sample& last = row.samples.back();
   json["outcome"] = Name(last.outcome);
   if (!last.location.tensor.empty()) json["location"] = LocationJson(last.location);
+  if (last.outcome == Outcome::kWrong && last.variant > 0) json["variant"] = last.variant;
   if (!last.log_end.empty()) json["log_end"] = last.log_end;
   if (!row.right()) return json;
   const Sample& first = row.samples.front();
@@ -118,7 +122,7 @@ Json RowJson(const BenchRow& row, std::string_view suite) {
 
 Cell OutcomeCell(const BenchRow& row) {
   Cell cell = StatusCell(row.status());
-  if (!row.right()) cell.text = row.samples.empty() ? "not run" : Name(row.samples.back().outcome);
+  if (!row.right() && !row.samples.empty()) cell.text = Name(row.samples.back().outcome);
   return cell;
 }
 
@@ -133,10 +137,10 @@ std::string IntervalText(const Interval& interval) {
 void ExplainRow(const BenchRow& row, const std::string& who, Document& document) {
   if (row.right()) return;
   const std::string lead = who.empty() ? "" : who + ": ";
-  if (row.status() == Status::kSkip) {
+  if (row.status() != Status::kFail) {
     const std::string note =
-        fmt::format("skipped: {}{}{}", lead,
-                    row.samples.empty() || row.samples.back().outcome == Outcome::kUnable
+        fmt::format("{}: {}{}{}", row.status() == Status::kSkip ? "left out" : "undecided", lead,
+                    row.samples.empty() || row.samples.back().outcome >= Outcome::kUnable
                         ? ""
                         : row.label.Name() + ": ",
                     row.Trouble());
@@ -153,8 +157,21 @@ void ExplainRow(const BenchRow& row, const std::string& who, Document& document)
         return f.text.starts_with("FAIL " + lead) && f.text.ends_with(body);
       }))
     return;
-  document.failures.push_back(
-      {fmt::format("FAIL {}{}\n{}", lead, row.label.Name(), body), sample.location.differences});
+  const std::string tokens =
+      sample.variant == 0
+          ? ""
+          : fmt::format(" (--variant {} gives its tokens to the first run)", sample.variant);
+  document.failures.push_back({fmt::format("FAIL {}{}{}\n{}", lead, row.label.Name(), tokens, body),
+                               sample.location.differences});
+}
+
+std::string RowReasons(const std::vector<BenchRow>& rows) {
+  std::map<Status, std::vector<std::string>> reasons;
+  for (const BenchRow& row : rows) {
+    if (!row.right()) reasons[row.status()].push_back(row.Trouble());
+  }
+  return ReasonsText("Missing", reasons[Status::kUndecided]) +
+         ReasonsText("Left out", reasons[Status::kSkip]);
 }
 
 void ExplainChecks(const std::vector<BenchRow>& rows, Document& document) {
@@ -163,9 +180,9 @@ void ExplainChecks(const std::vector<BenchRow>& rows, Document& document) {
     if (row.right()) ways.insert(row.samples.front().against);
   }
   for (const std::string& way : ways)
-    document.notes.push_back(
-        (ways.size() == 1 ? "Each timed run was held to " : "Some timed runs were held to ") + way +
-        ".");
+    document.notes.push_back((ways.size() == 1 ? "Each timed run was compared with "
+                                               : "Some timed runs were compared with ") +
+                             way + ".");
   if (std::ranges::any_of(rows, [](const BenchRow& row) {
         return row.right() && row.samples.size() > 1 && row.Rate().confidence < 0.95;
       }))

@@ -30,7 +30,14 @@ struct RowLabel {
   std::string Name() const { return What() + " at " + Where(); }
 };
 
-enum class Outcome { kRight, kWrong, kCrashed, kOutOfMemory, kUnable };
+enum class Outcome {
+  kRight,
+  kWrong,
+  kCrashed,
+  kOutOfMemory,
+  kUnable,     // The engine does not offer what the row needs.
+  kUndecided,  // The run could not be checked, or the disk is full.
+};
 std::string_view Name(Outcome outcome);
 
 using Counts = std::map<std::string, int64_t>;
@@ -51,7 +58,7 @@ struct Sample {
   std::string detail;  // Why it is not.
   Location location;
   std::string log_end;
-  std::string against;  // What it was held to.
+  std::string against;  // What it was compared with.
   bool exact = false;   // That is lockstep's bits.
 
   // The tokens between these positions are those that the engine had never seen, or that a snapshot
@@ -72,7 +79,9 @@ struct Sample {
   Counts logical_bytes;    // By kind of piece.
   Counts committed_bytes;  // This and the next only from an engine with counters.
   Counts work;
-  std::string digest;  // Of the logits and the state, if it is exact and its text is the usual one.
+  std::string digest;  // Of the logits and the state, if it is exact and has the standard text.
+
+  int64_t variant = 0;  // Of its text. 0 is the standard one.
 
   // Those that its rate is of.
   int64_t RatedTokens() const;
@@ -85,6 +94,8 @@ Sample SampleOf(const nlohmann::json& json);
 struct BenchRow {
   RowLabel label;
   std::vector<Sample> samples{};  // By round. Only the last can be other than right.
+
+  bool required = false;  // The user named it, so it may not be left out.
 
   bool may_go_on() const { return samples.empty() || samples.back().outcome == Outcome::kRight; }
   // One wrong run takes away the figures of all.
@@ -105,12 +116,14 @@ nlohmann::json RowJson(const BenchRow& row, std::string_view suite);
 nlohmann::json IntervalJson(const Interval& interval);
 // "pass", or what went wrong.
 Cell OutcomeCell(const BenchRow& row);
-// Its rate, or FAIL or skip in place of that.
+// Its rate, or its status in place of that.
 Cell RateCell(const BenchRow& row);
 // "41,200 - 43,900".
 std::string IntervalText(const Interval& interval);
 // Adds a row that is not right to the failures or the notes. `who` may be empty.
 void ExplainRow(const BenchRow& row, const std::string& who, Document& document);
+// For the verdict's line: why rows were left out, or are undecided.
+std::string RowReasons(const std::vector<BenchRow>& rows);
 // Adds a note on each way in which the rows that are right were checked.
 void ExplainChecks(const std::vector<BenchRow>& rows, Document& document);
 

@@ -41,7 +41,7 @@ void AddGrid(const CheckReport& report, Document& document) {
 Document DocumentOf(const CheckReport& report) {
   Document document{"Check of " + CheckTitle(report), report, report.verdict(),
                     CheckSummary(report)};
-  if (report.engine.empty()) {
+  if (!report.external()) {
     AddGrid(report, document);
   } else {
     document.tables = OutsideGrids(report);

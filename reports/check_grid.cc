@@ -46,6 +46,7 @@ GridCell GridCellOf(const CheckReport& report, const CaseLabel& row, const Reach
   }
   if (counts.empty()) return {};
   if (counts.contains(Status::kFail)) return {"FAIL", Tone::kBad};
+  if (counts.contains(Status::kUndecided)) return {"undecided", Tone::kDoubt};
   if (!counts.contains(Status::kPass)) return {"skip", Tone::kDoubt};
   const bool part = counts.contains(Status::kSkip);
   return {std::string(part ? "part" : "pass") + (sum.against == Against::kReference ? "" : "*"),

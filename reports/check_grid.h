@@ -11,9 +11,10 @@ namespace lockstep {
 
 // Of the cases that share a suite, a block size and a context.
 struct GridCell {
-  std::string verdict = "-";  // Or pass, part, skip or FAIL, with * if not held to the reference.
+  std::string verdict =
+      "-";  // Or pass, part, skip, undecided or FAIL, with * if not compared with the reference.
   Tone tone = Tone::kPlain;
-  bool passed = false;  // Some did and none failed. Only then are there figures.
+  bool passed = false;  // Some did, and any others were left out. Only then are there figures.
   double tok_s = 0;
   int64_t peak_bytes = 0;
 };

@@ -1,3 +1,4 @@
+#include "reports/check_text.h"
 #include "reports/report_json.h"
 
 namespace lockstep {
@@ -10,10 +11,10 @@ std::string_view Source(bool planted) { return planted ? "planted" : "fed"; }
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CaseLabel, suite, name, block, context)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PromptCounts, length, reused, computed)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CaseResult, label, start, end, planted, failure, steps_taken,
-                                   optional, essential, probe, nearness, log_end, status, against,
-                                   detail, logit_rows, states, timed_tokens, timed_seconds,
-                                   peak_bytes, device_peak_bytes, seconds, prompts, location,
-                                   smallest, smallest_feeds, smallest_detail, repro)
+                                   blocks, probe, nearness, log_end, status, against, detail,
+                                   logit_rows, states, timed_tokens, timed_seconds, peak_bytes,
+                                   device_peak_bytes, seconds, prompts, location, smallest,
+                                   smallest_feeds, smallest_detail, repro)
 
 std::vector<uint8_t> Serialised(const CaseResult& result) { return Json::to_cbor(result); }
 
@@ -32,7 +33,7 @@ Json CaseJson(const CaseResult& c) {
                {"status", Name(c.status)}};
   if (!c.detail.empty()) json["detail"] = c.detail;
   if (!c.probe.empty()) json["probe"] = c.probe;
-  if (c.status == Status::kSkip) return json;
+  if (c.status == Status::kSkip || c.status == Status::kUndecided) return json;
   if (c.nearness > 0) json["nearness"] = c.nearness;
   if (!c.log_end.empty()) json["log_end"] = c.log_end;
   json["against"] = Name(c.against);
@@ -58,8 +59,10 @@ Json JsonOf(const CheckReport& report) {
   Json json = ReportJson("check", report, report.verdict());
   json["notes"] = report.notes;
   json["minutes_allowed"] = report.minutes_allowed;
+  json["interrupted"] = report.interrupted;
+  json["summary"] = CheckSummary(report);
   json["reach"] = Json::array();
-  if (!report.engine.empty()) json["engine"] = {{"name", report.engine}, {"can", report.can}};
+  if (report.external()) json["engine"] = {{"name", report.engine}, {"can", report.can}};
   if (!report.fault.empty()) json["fault"] = report.fault;
   for (const Reach& reach : Reaches(report)) {
     json["reach"].push_back({{"context", reach.context},

@@ -15,19 +15,9 @@ int64_t CheckReport::Count(Status status) const {
 }
 
 Verdict CheckReport::verdict() const {
-  if (Count(Status::kFail) > 0) return Verdict::kFail;
-  std::map<std::string, bool> ran;
-  for (const std::string& suite : suites) ran[suite] = false;
-  for (const CaseResult& c : cases) {
-    if (c.optional) continue;
-    const bool passed = c.status == Status::kPass;
-    if (c.essential && !passed) return Verdict::kUndecided;
-    ran[c.label.suite] |= passed;
-    if (std::ranges::count(contexts, c.label.context) > 0)
-      ran[std::to_string(c.label.context)] |= passed;
-  }
-  const bool all_ran = std::ranges::all_of(ran, [](const auto& entry) { return entry.second; });
-  return all_ran && !ran.empty() ? Verdict::kPass : Verdict::kUndecided;
+  std::vector<Status> statuses = StatusesOf(cases, &CaseResult::status);
+  if (interrupted) statuses.push_back(Status::kUndecided);
+  return VerdictOf(statuses);
 }
 
 std::vector<Reach> Reaches(const CheckReport& report) {
@@ -37,7 +27,8 @@ std::vector<Reach> Reaches(const CheckReport& report) {
     Reach& reach = by_column[{c.label.context, c.planted}];
     reach.context = c.label.context;
     reach.planted = c.planted;
-    if (c.status != Status::kSkip) reach.tried_end = std::max(reach.tried_end, c.end);
+    if (c.status == Status::kPass || c.status == Status::kFail)
+      reach.tried_end = std::max(reach.tried_end, c.end);
     if (c.status != Status::kPass) continue;
     reach.end = std::max(reach.end, c.end);
     if (c.against == Against::kReference)

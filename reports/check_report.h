@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <map>
 #include <nlohmann/json_fwd.hpp>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -14,7 +15,7 @@
 
 namespace lockstep {
 
-// What a case's results were held to.
+// What a case's results were compared with.
 enum class Against {
   kReference,
   kColdRun,  // The subject's own, in one feed: used where the reference would take too long.
@@ -55,13 +56,12 @@ struct CaseResult {
   int64_t end = 0;
   bool planted = false;  // The state at the start was made up, not fed.
 
-  bool optional = false;   // The subject lacks what it needs, which is no reason for doubt.
-  bool essential = false;  // Without it the verdict is no pass.
-  Status status = Status::kSkip;
+  std::set<int64_t> blocks;  // The sizes that it feeds after a prefix.
+  Status status = Status::kUndecided;
   FailureKind failure = FailureKind::kNone;
   int64_t steps_taken = 0;  // With the one that failed.
   Against against = Against::kReference;
-  std::string detail;  // Why it failed or was skipped.
+  std::string detail;  // Why it did not pass.
 
   int64_t logit_rows = 0;  // Compared.
   int64_t states = 0;      // Likewise.
@@ -89,18 +89,19 @@ std::vector<uint8_t> Serialised(const CaseResult& result);
 CaseResult Deserialised(std::span<const uint8_t> bytes);
 
 struct CheckReport : Provenance {
-  double minutes_allowed = 0;
-  std::string engine;  // The name of an outside one.
-  std::string engine_command;
+  double minutes_allowed = 0;  // 0 without a deadline.
+  std::string engine;          // The name of an external one.
+  std::string engine_command;  // Empty for lockstep's engine in this process.
   std::vector<std::string> can;
-  std::string fault;                // Planted on purpose, unless empty.
-  std::vector<std::string> suites;  // Those that were asked for.
-  std::vector<int64_t> contexts;    // Likewise.
+  std::string fault;  // Planted on purpose, unless empty.
+  bool interrupted = false;
+  // How the verdict reaches less far than was asked, besides the cases that were left out.
+  std::vector<std::string> limits;
   std::vector<std::string> notes;
   std::vector<CaseResult> cases;
 
   int64_t Count(Status status) const;
-  // A pass needs no failure and, in every suite and context, at least one case that ran.
+  bool external() const { return !engine_command.empty(); }
   Verdict verdict() const;
 };
 
@@ -110,10 +111,12 @@ struct Reach {
   bool planted = false;
   int64_t tried_end = 0;      // Of any case that ran.
   int64_t end = 0;            // Of any case that passed.
-  int64_t reference_end = 0;  // Of those held to the reference.
+  int64_t reference_end = 0;  // Of those compared with the reference.
 };
 std::vector<Reach> Reaches(const CheckReport& report);
 
+// One line, for the moment when it happens.
+std::string FailureLine(const CaseResult& failure);
 // Indented lines.
 std::string FindingText(const std::string& detail, const Location& location);
 // All that is known of a failure, ending in the command that replays it.

@@ -39,12 +39,14 @@ std::string GridText(const CheckReport& report, const std::vector<Reach>& column
 std::string ReachLine(const Reach& reach) {
   std::string line = ColumnTitle(reach) + ": ";
   if (reach.end == 0) return line + "no case passed";
-  line += reach.planted ? "from made-up states, up to position " + WithCommas(reach.end - 1)
-                        : WithCommas(reach.end) + " tokens";
+  line += reach.planted
+              ? "starts from a synthetic KV cache, up to position " + WithCommas(reach.end - 1)
+              : WithCommas(reach.end) + " tokens";
 
-  if (reach.reference_end == 0) return line + ", none held to the reference";
+  if (reach.reference_end == 0) return line + ", none compared with the reference";
   if (reach.reference_end == reach.end) return line;
-  return line + ", held to the reference up to position " + WithCommas(reach.reference_end - 1);
+  return line + ", compared with the reference up to position " +
+         WithCommas(reach.reference_end - 1);
 }
 
 // Those of random shapes, and others that belong to no context.
@@ -65,25 +67,31 @@ std::string OutsideTheTable(const CheckReport& report) {
 
 std::string Remarks(const CheckReport& report) {
   std::string text;
-  std::map<std::string, int64_t> skips;
+  std::map<std::pair<Status, std::string>, int64_t> reasons;
   int64_t cold_runs = 0;
   for (const CaseResult& c : report.cases) {
-    if (c.status == Status::kSkip) ++skips[c.detail];
+    if (c.status == Status::kSkip || c.status == Status::kUndecided)
+      ++reasons[{c.status, c.detail}];
     if (c.status == Status::kPass && c.against == Against::kColdRun) ++cold_runs;
   }
   if (std::ranges::any_of(report.cases, &CaseResult::device_peak_bytes))
     text += "MiB are the device's, with the weights.\n";
   if (cold_runs > 0)
-    text +=
-        fmt::format("* {} held to the engine's own cold run, not to the reference\n", cold_runs);
-  for (const auto& [reason, count] : skips) text += fmt::format("{} skipped: {}\n", count, reason);
-  for (const std::string& suite : report.suites) {
-    const auto of_suite = [&](const CaseResult& c) { return c.label.suite == suite; };
-    if (std::ranges::none_of(report.cases, of_suite))
-      text += suite + " has no case in these contexts\n";
-  }
+    text += fmt::format(
+        "* {} compared with the engine's own cold prefill, not with the reference\n", cold_runs);
+  for (const auto& [reason, count] : reasons)
+    text += fmt::format("{} {}: {}\n", count,
+                        reason.first == Status::kSkip ? "left out" : "undecided", reason.second);
   for (const std::string& note : report.notes) text += note + "\n";
   return text;
+}
+
+std::vector<std::string> DetailsOf(const CheckReport& report, Status status) {
+  std::vector<std::string> details;
+  for (const CaseResult& c : report.cases) {
+    if (c.status == status) details.push_back(c.detail);
+  }
+  return details;
 }
 
 std::string FailuresText(const CheckReport& report) {
@@ -96,6 +104,11 @@ std::string FailuresText(const CheckReport& report) {
 }
 
 }  // namespace
+
+std::string FailureLine(const CaseResult& failure) {
+  return fmt::format("failed in {}: {}: {}", failure.label.suite, failure.label.name,
+                     failure.detail);
+}
 
 std::string FindingText(const std::string& detail, const Location& location) {
   return "  " + detail + "\n" +
@@ -133,7 +146,7 @@ std::vector<Failure> FirstFailures(const CheckReport& report) {
 }
 
 std::string CheckTitle(const CheckReport& report) {
-  if (!report.engine.empty()) {
+  if (report.external()) {
     return fmt::format(
         "{}, at the widths of {}{}", report.engine, report.model,
         report.can.empty() ? "" : fmt::format("; it offers {}", fmt::join(report.can, ", ")));
@@ -145,21 +158,34 @@ std::string CheckTitle(const CheckReport& report) {
 }
 
 std::string CheckRemarks(const CheckReport& report) {
-  if (!report.engine.empty()) return OutsideRemarks(report) + Remarks(report);
+  if (report.external()) return OutsideRemarks(report) + Remarks(report);
   std::string text;
   for (const Reach& reach : Reaches(report)) text += ReachLine(reach) + "\n";
   return text + OutsideTheTable(report) + Remarks(report);
 }
 
 std::string CheckSummary(const CheckReport& report) {
-  return fmt::format("{} passed, {} failed, {} skipped in {:.0f} s", report.Count(Status::kPass),
-                     report.Count(Status::kFail), report.Count(Status::kSkip), report.seconds);
+  const std::string counts = fmt::format(
+      "{} in {:.0f} s", CountsText(StatusesOf(report.cases, &CaseResult::status)), report.seconds);
+  if (report.interrupted) return counts + ". It was interrupted";
+  if (report.verdict() == Verdict::kFail) return counts;
+  if (report.verdict() == Verdict::kUndecided)
+    return counts + ReasonsText("Missing", DetailsOf(report, Status::kUndecided));
+  std::vector<std::string> limits = report.limits;
+  for (const Reach& reach : Reaches(report)) {
+    if (!reach.planted && reach.end > 0 && reach.end < reach.context)
+      limits.push_back(ColumnTitle(reach));
+    if (reach.reference_end == 0 && reach.end > 0 && report.Count(Status::kSkip) > 0)
+      limits.push_back(ColumnTitle(reach) + " without the reference");
+  }
+  return counts + ReasonsText("Left out", DetailsOf(report, Status::kSkip)) +
+         ReasonsText("Reach", limits);
 }
 
 std::string RenderText(const CheckReport& report) {
   return fmt::format(
       "{}\n\n{}{}{}{}: {}\n", CheckTitle(report),
-      report.engine.empty() ? GridText(report, Reaches(report)) : OutsideGridText(report),
+      !report.external() ? GridText(report, Reaches(report)) : OutsideGridText(report),
       CheckRemarks(report), FailuresText(report), UppercaseName(report.verdict()),
       CheckSummary(report));
 }

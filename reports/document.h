@@ -23,7 +23,7 @@ struct Cell {
   Tone tone = Tone::kPlain;
 };
 
-// "pass", "FAIL" or "skip".
+// "pass", "FAIL", "undecided" or "skip".
 Cell StatusCell(Status status);
 // Three digits or more: "9.87", "22,996".
 std::string Figure(double value);

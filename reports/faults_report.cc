@@ -14,7 +14,8 @@ std::string Where(const CaseResult& failure) {
   return failure.location.tensor.empty() ? failure.detail : failure.location.Place();
 }
 
-std::vector<std::string> FirstCatchRow(const FaultRow& row) {
+std::vector<std::string> FirstCatchRow(const FaultsReport& report, const FaultRow& row) {
+  if (report.StatusOf(row) == Status::kUndecided) return {row.name, "undecided"};
   if (!row.failure) return {row.name, "SURVIVED"};
   const CaseResult& failure = *row.failure;
   return {row.name, failure.label.suite,
@@ -25,7 +26,9 @@ std::vector<std::string> GridRow(const FaultsReport& report, const FaultRow& row
   std::vector<std::string> cells = {row.name};
   for (const std::string& suite : report.suites) {
     const Status status = row.suites.contains(suite) ? row.suites.at(suite) : Status::kSkip;
-    cells.emplace_back(status == Status::kFail ? "caught" : status == Status::kPass ? "." : "skip");
+    cells.emplace_back(status == Status::kFail   ? "caught"
+                       : status == Status::kPass ? "."
+                                                 : Name(status));
   }
   return cells;
 }
@@ -35,14 +38,16 @@ int64_t Caught(const FaultsReport& report) {
                                [](const FaultRow& row) { return row.failure.has_value(); });
 }
 
-Json RowJson(const FaultRow& row, const std::string& suite, bool passed) {
-  Json json = {{"suite", suite},   {"name", row.name},       {"status", passed ? "pass" : "fail"},
+Json RowJson(const FaultRow& row, const std::string& suite, Status outcome) {
+  Json json = {{"suite", suite},   {"name", row.name},       {"status", Name(outcome)},
                {"what", row.what}, {"seconds", row.seconds}, {"caught_by", Json::array()}};
   for (const auto& [name, status] : row.suites) {
     if (status == Status::kFail) json["caught_by"].push_back(name);
   }
   if (row.failure) json["failure"] = CaseJson(*row.failure);
-  if (!passed) json["detail"] = row.failure ? row.failure->detail : "no suite caught it";
+  if (outcome == Status::kFail)
+    json["detail"] = row.failure ? row.failure->detail : "no suite caught it";
+  if (outcome == Status::kUndecided) json["detail"] = row.missing;
   return json;
 }
 
@@ -55,40 +60,54 @@ std::vector<std::vector<std::string>> FaultLines(const FaultsReport& report) {
     rows[0].insert(rows[0].end(), report.suites.begin(), report.suites.end());
   }
   if (report.control) {
-    const bool clean = !report.control->failure;
+    const bool clean = report.StatusOf(*report.control) == Status::kPass;
     rows.push_back(grid    ? GridRow(report, *report.control)
                    : clean ? std::vector<std::string>{"", "none", "-", "clean"}
-                           : FirstCatchRow(*report.control));
+                           : FirstCatchRow(report, *report.control));
     rows.back()[0] = "(control)";
   }
   for (const FaultRow& row : report.faults)
-    rows.push_back(grid ? GridRow(report, row) : FirstCatchRow(row));
+    rows.push_back(grid ? GridRow(report, row) : FirstCatchRow(report, row));
   return rows;
 }
 
 std::string FaultsSummary(const FaultsReport& report) {
-  return fmt::format("{} of {} faults caught in {:.0f} s; 'lockstep repro FAULT' shows one",
-                     Caught(report), report.faults.size(), report.seconds);
+  std::vector<std::string> missing;
+  for (const FaultRow& row : report.faults) {
+    if (report.StatusOf(row) == Status::kUndecided) missing.push_back(row.missing);
+  }
+  if (report.control && report.StatusOf(*report.control) == Status::kUndecided)
+    missing.push_back(report.control->missing);
+  return fmt::format("{} of {} faults caught in {:.0f} s; 'lockstep repro FAULT' shows one{}",
+                     Caught(report), report.faults.size(), report.seconds,
+                     ReasonsText("Missing", missing));
 }
 
 }  // namespace
 
-Verdict FaultsReport::verdict() const {
-  if (Caught(*this) < std::ssize(faults) || (control && control->failure)) return Verdict::kFail;
-  const auto passed = [&](const std::string& suite) {
-    return !control ||
-           (control->suites.contains(suite) && control->suites.at(suite) == Status::kPass);
+Status FaultsReport::StatusOf(const FaultRow& row) const {
+  const bool is_control = control && &row == &*control;
+  if (row.failure) return PassIf(!is_control);
+  const auto ran = [&](const std::string& suite) {
+    return row.suites.contains(suite) && row.suites.at(suite) == Status::kPass;
   };
-  return !faults.empty() && std::ranges::all_of(suites, passed) ? Verdict::kPass
-                                                                : Verdict::kUndecided;
+  return std::ranges::all_of(suites, ran) ? PassIf(is_control) : Status::kUndecided;
+}
+
+Verdict FaultsReport::verdict() const {
+  std::vector<Status> statuses =
+      StatusesOf(faults, [&](const FaultRow& row) { return StatusOf(row); });
+  if (control && !faults.empty()) statuses.push_back(StatusOf(*control));
+  return VerdictOf(statuses);
 }
 
 std::string RenderText(const FaultsReport& report) {
   std::string text = Columns(FaultLines(report)) + "\n";
   if (report.control && report.control->failure)
-    text += "The sound engine fails:\n" + FailureText(*report.control->failure);
+    text += "The engine fails without any fault:\n" + FailureText(*report.control->failure);
   for (const FaultRow& row : report.faults) {
-    if (!row.failure) text += fmt::format("{} survived: {}\n", row.name, row.what);
+    if (report.StatusOf(row) == Status::kFail)
+      text += fmt::format("{} survived: {}\n", row.name, row.what);
   }
   return text + fmt::format("{}: {}\n", UppercaseName(report.verdict()), FaultsSummary(report));
 }
@@ -108,12 +127,14 @@ Document DocumentOf(const FaultsReport& report) {
     }
   }
   if (report.control && report.control->failure) {
-    document.failures.push_back({"The sound engine fails\n" + FailureText(*report.control->failure),
-                                 report.control->failure->location.differences});
+    document.failures.push_back(
+        {"The engine fails without any fault\n" + FailureText(*report.control->failure),
+         report.control->failure->location.differences});
   }
   for (const FaultRow& row : report.faults) {
     if (!row.failure) {
-      document.notes.push_back(fmt::format("{} survived: {}", row.name, row.what));
+      if (report.StatusOf(row) == Status::kFail)
+        document.notes.push_back(fmt::format("{} survived: {}", row.name, row.what));
       continue;
     }
     document.failures.push_back(
@@ -126,11 +147,11 @@ Document DocumentOf(const FaultsReport& report) {
 Json JsonOf(const FaultsReport& report) {
   Json json = ReportJson("faults", report, report.verdict());
   if (report.control) {
-    json["cases"].push_back(RowJson(*report.control, "control", !report.control->failure));
+    json["cases"].push_back(RowJson(*report.control, "control", report.StatusOf(*report.control)));
     json["cases"].back()["name"] = "control";
   }
   for (const FaultRow& row : report.faults)
-    json["cases"].push_back(RowJson(row, "faults", row.failure.has_value()));
+    json["cases"].push_back(RowJson(row, "faults", report.StatusOf(row)));
   return json;
 }
 

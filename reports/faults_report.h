@@ -14,8 +14,9 @@ namespace lockstep {
 struct FaultRow {
   std::string name;
   std::string what;
-  std::map<std::string, Status> suites;  // Those that had a turn. To fail is to catch.
+  std::map<std::string, Status> suites;  // Those that were tried. To fail is to catch.
   std::optional<CaseResult> failure;     // The first.
+  std::string missing = "a suite had no case to run";  // Why it would be undecided.
   double seconds = 0;
 };
 
@@ -23,10 +24,11 @@ struct FaultsReport : Provenance {
   std::vector<std::string> suites;
   std::vector<FaultRow> faults;
   std::optional<FaultRow> control;
-  bool grid =
-      false;  // Every suite had its turn, so each gets a column in place of the first catch.
+  bool grid = false;  // Every suite was tried, so each gets a column in place of the first catch.
 
-  // A pass: every fault was caught, and the control passed every suite.
+  // A fault passes if it is caught, and the control if it is not. Either is undecided if nothing
+  // failed and not every case could be run.
+  Status StatusOf(const FaultRow& row) const;
   Verdict verdict() const;
 };
 

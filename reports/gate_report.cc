@@ -46,26 +46,26 @@ Table ChangesTable(const GateReport& report) {
 }
 
 void AddExactCases(const GateReport& report, Document& document) {
-  std::map<std::string, std::map<Status, int64_t>> counts;
+  std::map<std::string, std::vector<Status>> by_suite;
   std::string failed;
   for (const ExactCase& c : report.exact) {
-    ++counts[c.suite][c.status];
+    by_suite[c.suite].push_back(c.status);
     if (c.status == Status::kFail)
       failed += fmt::format("  {} of {}: {}\n", c.suite, c.name, c.detail);
-    const std::string note = fmt::format("skipped: {}: {}", c.suite, c.detail);
-    if (c.status == Status::kSkip && std::ranges::count(document.notes, note) == 0)
+    const std::string note = fmt::format("undecided: {}: {}", c.suite, c.detail);
+    if (c.status == Status::kUndecided && std::ranges::count(document.notes, note) == 0)
       document.notes.push_back(note);
   }
-  Table table{"Held exactly", {"", "", "equal", "differ", "skipped"}};
-  for (auto& [suite, count] : counts) {
-    const Status status = count[Status::kFail] > 0   ? Status::kFail
-                          : count[Status::kSkip] > 0 ? Status::kSkip
-                                                     : Status::kPass;
-    table.rows.push_back({suite, StatusCell(status), WithCommas(count[Status::kPass]),
-                          WithCommas(count[Status::kFail]), WithCommas(count[Status::kSkip])});
+  Table table{"Compared exactly", {"", "", "equal", "differ", "undecided"}};
+  for (const auto& [suite, statuses] : by_suite) {
+    std::vector<Cell>& cells =
+        table.rows.emplace_back(std::vector<Cell>{suite, StatusCell(CombinedStatus(statuses))});
+    for (const Status status : {Status::kPass, Status::kFail, Status::kUndecided})
+      cells.emplace_back(WithCommas(std::ranges::count(statuses, status)));
   }
   document.tables.push_back(table);
-  if (!failed.empty()) document.failures.push_back({"FAIL what is held exactly\n" + failed, {}});
+  if (!failed.empty())
+    document.failures.push_back({"FAIL what must be exactly equal\n" + failed, {}});
 }
 
 }  // namespace
@@ -83,24 +83,25 @@ Change GateRow::ChangeAt(double threshold) const {
 Status GateReport::StatusOf(const GateRow& row) const {
   if (!row.baseline) return row.candidate.status();
   // To lose an ability, or to run out of memory where the baseline does not, is a regression.
-  if (!row.candidate.may_go_on() && row.baseline->right()) return Status::kFail;
+  if (!row.candidate.may_go_on() && row.candidate.samples.back().outcome != Outcome::kUndecided &&
+      row.baseline->right())
+    return Status::kFail;
+  if (row.candidate.status() == Status::kSkip && !IsBeyond(*row.baseline))
+    return Status::kUndecided;
   if (!row.candidate.right()) return row.candidate.status();
   const Change change = row.ChangeAt(threshold);
   return change == Change::kSlower      ? Status::kFail
-         : change == Change::kUndecided ? Status::kSkip
+         : change == Change::kUndecided ? Status::kUndecided
                                         : Status::kPass;
 }
 
 Verdict GateReport::verdict() const {
-  std::map<Status, int64_t> counts;
-  for (const GateRow& row : rows) {
-    if (!IsBeyond(row.candidate) || (row.baseline && !IsBeyond(*row.baseline)))
-      ++counts[StatusOf(row)];
-  }
-  const bool any_ran = counts[Status::kPass] > 0;
-  for (const ExactCase& c : exact) ++counts[c.status];
-  if (counts[Status::kFail] > 0) return Verdict::kFail;
-  return any_ran && counts[Status::kSkip] == 0 ? Verdict::kPass : Verdict::kUndecided;
+  // Goldens alone say nothing of the rows.
+  const Status of_rows =
+      CombinedStatus(StatusesOf(rows, [&](const GateRow& row) { return StatusOf(row); }));
+  std::vector<Status> statuses = StatusesOf(exact, &ExactCase::status);
+  statuses.push_back(of_rows == Status::kSkip ? Status::kUndecided : of_rows);
+  return VerdictWith(statuses);
 }
 
 Json JsonOf(const GateReport& report) {
@@ -165,8 +166,8 @@ Document DocumentOf(const GateReport& report) {
         with_commit(report.engine), with_commit(*report.baseline), 100 * report.threshold));
     if (changes[Change::kUndecided] > 0)
       document.notes.emplace_back(
-          "A row takes 9 pairs or more, and a baseline that is right. More --minutes and "
-          "--repeats, or a wider --threshold, may decide it.");
+          "A row takes 9 pairs or more, and a baseline that is right. More --repeats and "
+          "--minutes, or a wider --threshold, may decide it.");
     for (const Change change :
          {Change::kFaster, Change::kSame, Change::kSlower, Change::kUndecided})
       document.summary += fmt::format("{} {}, ", changes[change], Name(change));
@@ -175,7 +176,8 @@ Document DocumentOf(const GateReport& report) {
       fmt::format("{} wrong, {} of {} exact cases equal in {:.0f} s",
                   std::ranges::count(candidates, Status::kFail, &BenchRow::status),
                   std::ranges::count(report.exact, Status::kPass, &ExactCase::status),
-                  report.exact.size(), report.seconds);
+                  report.exact.size(), report.seconds) +
+      RowReasons(candidates) + ReasonsText("Left out", report.left_out);
   return document;
 }
 

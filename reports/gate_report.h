@@ -19,7 +19,7 @@ struct GateRow {
   Change ChangeAt(double threshold) const;
 };
 
-// Something that is held to a stored value, with no tolerance.
+// Something that must equal a stored value, with no tolerance.
 struct ExactCase {
   std::string suite;  // "golden", "bytes" or "work".
   std::string name;
@@ -33,10 +33,11 @@ struct GateReport : Measurement {
   double threshold = 0;
   std::vector<GateRow> rows;
   std::vector<ExactCase> exact;
+  std::vector<std::string> left_out;  // What the stored report has no value for.
 
-  // A row fails if the candidate is wrong or slower, and is skipped if that is undecided.
+  // A row fails if the candidate is wrong or slower. It is left out if neither engine can run it.
   Status StatusOf(const GateRow& row) const;
-  // A pass needs every row and case to pass, but for rows that neither engine is able to run.
+
   Verdict verdict() const;
 };
 

@@ -9,9 +9,7 @@
 namespace lockstep {
 
 Verdict KernelsReport::verdict() const {
-  return rows.empty()                                   ? Verdict::kUndecided
-         : std::ranges::all_of(rows, &KernelRow::right) ? Verdict::kPass
-                                                        : Verdict::kFail;
+  return VerdictOf(StatusesOf(rows, [](const KernelRow& row) { return PassIf(row.right); }));
 }
 
 Json JsonOf(const KernelsReport& report) {
@@ -31,8 +29,7 @@ Document DocumentOf(const KernelsReport& report) {
   Table table{"", {"kernel", "tokens", "", "ms", "GMAC/s", "GB/s"}};
   for (const KernelRow& row : report.rows) {
     std::vector<Cell>& cells = table.rows.emplace_back(
-        std::vector<Cell>{row.name, std::to_string(row.tokens),
-                          StatusCell(row.right ? Status::kPass : Status::kFail)});
+        std::vector<Cell>{row.name, std::to_string(row.tokens), StatusCell(PassIf(row.right))});
     const auto rate = [&](int64_t work) {
       return work == 0 ? "" : Figure(static_cast<double>(work) / row.seconds / 1e9);
     };

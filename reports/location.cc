@@ -17,7 +17,7 @@ std::string Location::Text() const {
   const std::string text =
       Place() + (element < 0 ? ": " : fmt::format(": element {} is ", element));
   if (expected.find("nan") != std::string::npos) {
-    return text + got + ", and NaN in the reference, which never passes: are the weights sound?";
+    return text + got + ", and NaN in the reference, which never passes: are the weights intact?";
   }
   return fmt::format("{}{}, expected {}", text, got, expected);
 }

@@ -17,7 +17,9 @@ void AddOnce(std::vector<std::string>& list, const std::string& item) {
 
 std::vector<Table> OutsideGrids(const CheckReport& report) {
   std::vector<std::string> probes;
-  for (const CaseResult& c : report.cases) AddOnce(probes, c.probe);
+  for (const CaseResult& c : report.cases) {
+    if (!c.probe.empty()) AddOnce(probes, c.probe);
+  }
   std::vector<Table> grids;
   for (const std::string& probe : probes) {
     std::vector<CaseResult> cases;

@@ -48,6 +48,7 @@ std::string TestCaseXml(const Json& c) {
   const std::string detail = XmlText(c.value("detail", ""));
   std::string inside;
   if (status == "skip") inside = fmt::format(R"(<skipped message="{}"/>)", detail);
+  if (status == "undecided") inside = fmt::format(R"(<error message="undecided: {}"/>)", detail);
   if (status == "fail") inside = fmt::format(R"(<failure message="{0}">{0}</failure>)", detail);
   if (c.contains("tok_s"))
     inside += fmt::format("<system-out>{:.1f} tok/s</system-out>", c["tok_s"].get<double>());
@@ -125,7 +126,7 @@ std::string RenderJUnit(const Json& report) {
     cases += TestCaseXml(c);
   }
   // Most viewers show a run green unless something in it is red.
-  const bool undecided = report["verdict"] == "undecided";
+  const bool undecided = report["verdict"] == "undecided" && counts["undecided"] == 0;
   if (undecided)
     cases +=
         R"(<testcase classname="lockstep" name="verdict"><error message="undecided"/></testcase>)"
@@ -134,14 +135,14 @@ std::string RenderJUnit(const Json& report) {
   for (const auto& [name, value] : RunFields(report))
     properties += fmt::format("<property name=\"{}\" value=\"{}\"/>\n", name, XmlText(value));
   return fmt::format(R"(<?xml version="1.0" encoding="UTF-8"?>
-<testsuites><testsuite name="lockstep {}" tests="{}" failures="{}" errors="{:d}" skipped="{}" time="{:.3f}">
+<testsuites><testsuite name="lockstep {}" tests="{}" failures="{}" errors="{}" skipped="{}" time="{:.3f}">
 <properties>
 {}</properties>
 {}</testsuite></testsuites>
 )",
                      PlainText(report["kind"]), report["cases"].size() + (undecided ? 1 : 0),
-                     counts["fail"], undecided, counts["skip"], report["seconds"].get<double>(),
-                     properties, cases);
+                     counts["fail"], counts["undecided"] + (undecided ? 1 : 0), counts["skip"],
+                     report["seconds"].get<double>(), properties, cases);
 }
 
 }  // namespace lockstep

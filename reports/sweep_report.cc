@@ -99,7 +99,7 @@ void AddFront(const SweepReport& report, Document& document) {
             MemoryLabel(report),
             "tok/s",
             false,
-            {{"the front"}, {"other settings", {}, false}}};
+            {{"the Pareto front"}, {"other settings", {}, false}}};
   const std::vector<size_t> front = report.Front();
   for (const size_t i : front) {
     const Setting& s = report.settings[i];
@@ -185,7 +185,12 @@ const BenchRow* Setting::FirstNotRight() const {
 }
 
 bool Setting::right() const { return FirstNotRight() == nullptr; }
-Status Setting::status() const { return right() ? Status::kPass : FirstNotRight()->status(); }
+// The user named every setting, so none is left out.
+Status Setting::status() const {
+  return right()                                      ? Status::kPass
+         : FirstNotRight()->status() == Status::kFail ? Status::kFail
+                                                      : Status::kUndecided;
+}
 
 std::vector<double> Setting::Rates() const {
   size_t rounds = SIZE_MAX;
@@ -250,8 +255,9 @@ std::vector<size_t> SweepReport::TooClose() const {
 }
 
 Verdict SweepReport::verdict() const {
-  if (std::ranges::count(settings, Status::kFail, &Setting::status) > 0) return Verdict::kFail;
-  return Best() && finished ? Verdict::kPass : Verdict::kUndecided;
+  std::vector<Status> statuses = StatusesOf(settings, &Setting::status);
+  if (!Best()) statuses.push_back(Status::kUndecided);
+  return VerdictWith(statuses);
 }
 
 Json JsonOf(const SweepReport& report) {
@@ -291,15 +297,18 @@ Json JsonOf(const SweepReport& report) {
 }
 
 Document DocumentOf(const SweepReport& report) {
-  const auto count = [&](Status status) {
-    return std::ranges::count(report.settings, status, &Setting::status);
-  };
+  std::vector<std::string> missing = report.missing;
+  for (const Setting& setting : report.settings) {
+    if (setting.status() == Status::kUndecided)
+      missing.push_back(setting.FirstNotRight()->Trouble());
+  }
   Document document{
       "Sweep of " + MeasurementTitle(report),
       report,
       report.verdict(),
-      fmt::format("{} settings right, {} failed, {} skipped in {:.0f} s", count(Status::kPass),
-                  count(Status::kFail), count(Status::kSkip), report.seconds),
+      fmt::format("{} in {:.0f} s{}",
+                  CountsText(StatusesOf(report.settings, &Setting::status), "settings right"),
+                  report.seconds, ReasonsText("Missing", missing)),
       {SettingsTable(report)},
       {},
       report.notes};

@@ -35,8 +35,6 @@ struct SweepReport : Measurement {
   std::vector<Setting> settings;
   int64_t max_memory_bytes = 0;  // 0 for no limit.
 
-  bool finished = true;
-
   // Whether any setting uses a device. Memory is then that of the device, for all of them.
   bool on_device = false;
 
@@ -49,7 +47,7 @@ struct SweepReport : Measurement {
   // Those within the limit that the best has not been shown to beat.
   std::vector<size_t> TooClose() const;
 
-  // A pass: none was wrong or crashed, time did not run out, and there is a best.
+  // A pass: every setting ran and was right, and one is within the limit.
   Verdict verdict() const;
 };
 

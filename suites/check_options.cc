@@ -1,9 +1,19 @@
 #include "suites/check_options.h"
 
+#include <cmath>
+
 #include "base/error.h"
 #include "base/units.h"
 
 namespace lockstep {
+
+std::string DurationText(double seconds) {
+  if (seconds < 100)
+    return fmt::format("about {:.0f} s",
+                       seconds < 10 ? std::ceil(seconds) : 5 * std::round(seconds / 5));
+  if (seconds < 6000) return fmt::format("about {:.0f} minutes", seconds / 60);
+  return fmt::format("about {:.0f} hours", seconds / 3600);
+}
 
 Context ParseContext(std::string_view text) {
   const size_t colon = text.find(':');

@@ -13,7 +13,7 @@ namespace lockstep {
 struct Context {
   int64_t tokens = 0;
   bool planted = false;
-  bool may_be_planted = false;  // If there is no time to feed it.
+  bool may_be_planted = false;  // If the model is too large to feed it.
 
   // Too long for the reference to go all the way. The subject goes there in one pass.
   bool long_fed() const { return !planted && tokens > 8192; }
@@ -36,7 +36,7 @@ struct Scope {
   int64_t shorter_context;  // The positions up to here are another context's to cover.
   bool first;               // Of the contexts, which ascend.
   bool last;
-  int64_t length = 0;  // How many tokens the reference has time for here.
+  int64_t length = 0;  // How many tokens the reference computes here.
   bool named = false;  // The suite was asked for by name, and may take longer.
 
   // Whether its lines start in the middle of a sequence.

@@ -41,7 +41,7 @@ std::vector<Damage> FindDamage(const StoreFolder& folder, const Listing& listing
     const bool usable = cause.empty() && (first || usable_pages.contains(name.parent));
     if (!usable && cause.empty())
       cause =
-          (folder.path() / name.FileName()).string() + ": sound, but it needs a page that is not";
+          (folder.path() / name.FileName()).string() + ": intact, but it needs a page that is not";
     if (!usable) damage.push_back({name, cause});
     if (name.kind != EntryKind::kPage) continue;
     seen_pages.insert(name.key);

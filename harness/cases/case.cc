@@ -53,6 +53,18 @@ bool Case::IsValid(const Config& config) const {
   return true;
 }
 
+std::set<int64_t> Case::BlockSizes() const {
+  std::set<int64_t> sizes;
+  if (const std::optional<int64_t> named = ReadCount(label.block)) sizes.insert(*named);
+  StepCursor cursor;
+  for (const Step& step : steps) {
+    if (step.kind == Step::Kind::kFeed && stream.start + cursor.offset() > 0)
+      sizes.insert(step.count);
+    cursor.Take(step);
+  }
+  return sizes;
+}
+
 int64_t Case::Feeds() const {
   return std::ranges::count_if(steps,
                                [&](const Step& step) { return TokensOfStep(step, stream) > 0; });

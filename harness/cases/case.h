@@ -4,6 +4,7 @@
 
 #include <array>
 #include <compare>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -61,10 +62,11 @@ struct Case {
   // Changes to the shape of toy, as JSON, if the case brings its own model. The line's seed makes
   // the weights.
   std::string shape;
-  std::string probe{};    // For an outside engine: the trial whose text and checkpoint it uses.
-  std::string lacking{};  // Why that engine cannot be given it, if so.
-  bool needs_reference = false;  // Holding it to the subject's own cold run would show nothing.
-  bool long_prefill = false;     // It stands for the one pass itself, as that goes along the line.
+  std::string probe{};     // For an external engine: the group whose text and checkpoint it uses.
+  std::string left_out{};  // Why it is not run, if so.
+  bool needs_reference = false;  // The subject's own cold prefill would show nothing here.
+  bool cold_run = false;  // The reference would take too long, so that prefill stands in for it.
+  bool long_prefill = false;  // It stands for the one pass itself, as that goes along the line.
 
   // How many of the line's tokens it uses.
   int64_t Length() const;
@@ -72,6 +74,9 @@ struct Case {
   int64_t End() const;
   // Whether each step can follow those before it, within the model's context.
   bool IsValid(const Config& config) const;
+  // The block sizes that it tries: those that it feeds after a prefix, and the one that it names.
+  std::set<int64_t> BlockSizes() const;
+
   // How often it gives the subject tokens, and how many in all.
   int64_t Feeds() const;
   int64_t TokensFed() const;

@@ -9,22 +9,22 @@ namespace lockstep {
 
 LongPrefill::LongPrefill(const RunContext& context, const Knobs& knobs, uint64_t seed,
                          std::set<int64_t> starts, int64_t stretch)
-    : context_(context),
+    : model_(context.model),
       seed_(seed),
       starts_(std::move(starts)),
       stretch_(stretch),
       scratch_(context.scratch),
       subject_(context.make_subject(context.model, knobs)) {}
 
-bool LongPrefill::AdvanceTo(int64_t end) {
+bool LongPrefill::AdvanceTo(int64_t end, const GoOn& go_on) {
   MemoryGauge gauge;
   while (position() < end) {
     const int64_t from = position();
-    if (!context_.go_on("the one pass is at position " + WithCommas(from))) return false;
+    if (!go_on("the long prefill is at position " + WithCommas(from))) return false;
     const auto start = starts_.upper_bound(from);
     const int64_t to = std::min({end, from + stretch_, start == starts_.end() ? end : *start});
     const std::vector<int32_t> tokens =
-        TokenStream{from, seed_, true}.Tokens(context_.model.config(), to - from);
+        TokenStream{from, seed_, true}.Tokens(model_.config(), to - from);
     const Stopwatch stopwatch;
     logits_ = subject_->Feed(tokens, to == end ? Logits::kLast : Logits::kNone);
     meters_.timed_seconds += stopwatch.seconds();
@@ -50,7 +50,7 @@ void LongPrefill::Forget(int64_t start) {
 }
 
 std::optional<Location> LongPrefill::ChangedRows(const State& state) {
-  const std::vector<Piece> pieces = StatePieces(context_.model.config(), state.position);
+  const std::vector<Piece> pieces = StatePieces(model_.config(), state.position);
   std::optional<Location> changed;
   for (size_t i = 0; i < pieces.size(); ++i) {
     if (!pieces[i].grows()) continue;
@@ -74,7 +74,7 @@ std::optional<Location> LongPrefill::ChangedRows(const State& state) {
 }
 
 CaseResult LongPrefill::Verify(const Case& c, const ExactComparison& comparison) {
-  const Config& config = context_.model.config();
+  const Config& config = model_.config();
   const State state = subject_->ReadState().value();
   std::optional<Mismatch> mismatch =
       StateMismatch(config, state, comparison.StateAt(c.Length()).value());
@@ -84,8 +84,9 @@ CaseResult LongPrefill::Verify(const Case& c, const ExactComparison& comparison)
         position() - 1);
   }
   const std::optional<Location> wrong = mismatch ? mismatch->location : ChangedRows(state);
-  CaseResult result = Failed(c, wrong ? "in the one pass: " + wrong->Text() : "");
-  if (!wrong) result.status = Status::kPass;
+  CaseResult result = Failed(c, wrong ? "in the long prefill: " + wrong->Text() : "");
+  result.status = PassIf(!wrong);
+  result.failure = wrong ? FailureKind::kMismatch : FailureKind::kNone;
   result.location = wrong.value_or(Location());
   result.against = comparison.against();
   result.logit_rows = result.states = 1;

@@ -20,7 +20,7 @@ class LongPrefill {
   int64_t position() const { return subject_->position(); }
 
   // Feeds without logits, but for those of the last token. False if time ran out first.
-  bool AdvanceTo(int64_t end);
+  bool AdvanceTo(int64_t end, const GoOn& go_on);
 
   // Null if the pass has not come there.
   const StartState* StartAt(int64_t start) const;
@@ -34,7 +34,7 @@ class LongPrefill {
  private:
   std::optional<Location> ChangedRows(const State& state);
 
-  RunContext context_;
+  const Model& model_;
   uint64_t seed_;
   std::set<int64_t> starts_;
   int64_t stretch_;

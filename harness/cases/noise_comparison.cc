@@ -2,6 +2,7 @@
 #include "base/error.h"
 #include "harness/cases/comparison.h"
 #include "harness/cases/logit_distance.h"
+#include "harness/cases/sensitivity.h"
 
 namespace lockstep {
 namespace {
@@ -20,6 +21,7 @@ class WithinNoise final : public Comparison {
 
   std::optional<Finding> Compare(const ReturnedLogits& returned) override {
     if (ours_.empty()) {
+      why_useless_ = WhyLogitsProveNothing(model_, knobs_);
       ours_ = EngineSubject(model_, knobs_)->Feed(returned.tokens, Logits::kAll);
       unrounded_ =
           ReferenceSubject(model_, knobs_, Numerics::kFloat)->Feed(returned.tokens, Logits::kAll);
@@ -35,13 +37,18 @@ class WithinNoise final : public Comparison {
 
   std::optional<Finding> End(CaseResult& result) override {
     const double ratio = theirs_.Over(noise_);
+    if (ratio <= LogitDistance::kFailRatio && !why_useless_.empty())
+      return Finding{{}, why_useless_, Status::kUndecided};
     result.nearness = ratio / LogitDistance::kFailRatio;
     result.detail =
         fmt::format("it has {}; leaving out all rounding gives {}", theirs_.Text(), noise_.Text());
     if (ratio <= kPassRatio && theirs_.OtherTops() <= 2 * noise_.OtherTops() + 0.2)
       return std::nullopt;
     if (ratio <= LogitDistance::kFailRatio)
-      return Finding{{}, "undecided: " + result.detail, Status::kSkip};
+      return Finding{
+          {},
+          "rounding may or may not explain its logits: " + result.detail + "; try another --seed",
+          Status::kUndecided};
     return Finding{{}, "far more than rounding explains: " + result.detail};
   }
 
@@ -49,6 +56,7 @@ class WithinNoise final : public Comparison {
   Model model_;
   Knobs knobs_;
   int64_t length_;
+  std::string why_useless_;
   std::vector<float> ours_, unrounded_;
   LogitDistance theirs_, noise_;
 };

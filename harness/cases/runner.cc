@@ -11,6 +11,7 @@
 #include "harness/cases/prompt_checker.h"
 #include "harness/cases/tampering.h"
 #include "harness/protocol/process.h"
+#include "harness/subject/shortage.h"
 
 namespace lockstep {
 namespace {
@@ -29,7 +30,7 @@ class CaseRunner {
         scratch_(context.scratch),
         knobs_(c.knobs),
         tokens_(config_, c, comparison.text()),
-        result_(Skipped(c, "")),
+        result_(Undecided(c, "")),
         gauge_(StateBytes(config_, c.stream.start) < 16 << 20),
         subject_(external() ? context.external->subject : own_subject_) {
     // A store of its own, in which nothing is evicted.
@@ -45,12 +46,7 @@ class CaseRunner {
     std::string doing;
     for (size_t i = 0; i < case_.steps.size() && !finding_; ++i) {
       doing = StepCircumstances(case_, i, position());
-      if (!context_.go_on(doing)) {
-        return Skipped(case_, fmt::format("{}{}", kOutOfTime,
-                                          cursor_.offset() > 4096
-                                              ? "; it came to position " + WithCommas(position())
-                                              : ""));
-      }
+      if (!context_.go_on(doing)) return Undecided(case_, kOutOfTime);
       TakeAndCompare(i);
     }
     const std::optional<Finding> overall =
@@ -61,7 +57,7 @@ class CaseRunner {
     }
     if (finding_) Report(doing);
     if (!finding_ && result_.logit_rows + result_.states + promises_ == 0)
-      return Skipped(case_, "nothing could be compared");
+      return Undecided(case_, "nothing could be compared");
     if (external()) return result_;
     result_.peak_bytes = gauge_.PeakBytes();
     if (subject_)
@@ -91,7 +87,7 @@ class CaseRunner {
   void Note(const std::optional<Mismatch>& mismatch, FailureKind kind = FailureKind::kMismatch) {
     if (mismatch) Note(Finding{*mismatch}, kind);
   }
-  void CannotDecide(const std::string& reason) { Note(Finding{{}, reason, Status::kSkip}); }
+  void CannotDecide(const std::string& reason) { Note(Finding{{}, reason, Status::kUndecided}); }
 
   // After an error the subject is in no known state.
   void Abandon(const std::string& cause, FailureKind kind) {
@@ -102,8 +98,9 @@ class CaseRunner {
   void Report(const std::string& doing) {
     const Location& location = result_.location = finding_->mismatch.location;
     result_.status = finding_->status;
-    result_.essential = result_.essential || result_.status == Status::kSkip;
-    result_.detail = finding_->meaning.empty() ? doing + ": " + location.Text()
+
+    result_.detail = result_.status == Status::kUndecided ? finding_->meaning
+                     : finding_->meaning.empty()          ? doing + ": " + location.Text()
                      : location.position < 0
                          ? doing + ": " + finding_->meaning
                          : fmt::format("{}, at position {}: {}", doing,
@@ -131,6 +128,9 @@ class CaseRunner {
     } catch (const EngineBroke& broke) {
       Abandon(broke.what(),
               broke.how == EngineBroke::How::kHung ? FailureKind::kHang : FailureKind::kCrash);
+    } catch (const ResourceError& error) {
+      CannotDecide(ShortageText(error));
+      subject_.reset();
     } catch (const InputError& error) {
       Abandon(fmt::format("it refused: {}", error.what()), FailureKind::kError);
     }
@@ -267,6 +267,8 @@ class CaseRunner {
     ++promises_;
     try {
       subject().Restore(bad);
+    } catch (const ResourceError&) {
+      throw;
     } catch (const InputError&) {
       return;
     }
@@ -278,8 +280,13 @@ class CaseRunner {
     const std::vector<int32_t> text = tokens_.Prompt(step);
     const std::vector<int32_t> prompt(text.begin(), text.begin() + step.count);
     Subject& tested = subject();
+    std::string not_stored;
     const Stopwatch stopwatch;
-    const std::optional<PromptResult> got = tested.Prompt(prompt, nullptr);
+    const std::optional<PromptResult> got = tested.Prompt(prompt, [&](const std::string& line) {
+      if (TellsOfFullDisk(line)) not_stored = line;
+    });
+    // The next prompt would reuse less than a correct cache does.
+    if (!not_stored.empty()) throw ResourceError(not_stored);
     if (!got) return CannotDecide("the engine does not offer 'prompt'");
     if (got->reused > 0) Time(step, got->computed, stopwatch);
     result_.prompts.push_back({step.count, got->reused, got->computed});
@@ -337,27 +344,46 @@ class CaseRunner {
 
 }  // namespace
 
-CaseResult Skipped(const Case& c, std::string_view reason) {
+CaseResult Undecided(const Case& c, std::string_view reason) {
   CaseResult result;
   result.label = c.label;
   result.probe = c.probe;
   result.start = c.stream.start;
   result.end = c.End();
   result.planted = c.stream.planted();
-  result.essential = c.long_prefill;
+  result.blocks = c.BlockSizes();
   result.detail = reason;
   return result;
 }
 
+CaseResult LeftOut(const Case& c, std::string_view reason) {
+  CaseResult result = Undecided(c, reason);
+  result.status = Status::kSkip;
+  return result;
+}
+
 CaseResult Failed(const Case& c, std::string_view cause) {
-  CaseResult result = Skipped(c, cause);
+  CaseResult result = Undecided(c, cause);
   result.status = Status::kFail;
   result.failure = FailureKind::kError;
   return result;
 }
 
+std::optional<CaseResult> TroubleOf(const Case& c, std::string_view doing,
+                                    const std::function<void()>& work) {
+  try {
+    work();
+  } catch (const ResourceError& error) {
+    return Undecided(c, ShortageText(error));
+  } catch (const InputError& error) {
+    return Failed(c, fmt::format("{}: it refused: {}", doing, error.what()));
+  }
+  return std::nullopt;
+}
+
 CaseResult ResultOf(const Case& c, const JobOutcome& outcome) {
   if (outcome.death.empty()) return Deserialised(outcome.bytes);
+  if (outcome.out_of_memory) return Undecided(c, "the kernel killed it, as it ran out of memory");
   CaseResult result = Failed(c, outcome.death);
   result.failure = outcome.hung ? FailureKind::kHang : FailureKind::kCrash;
   return result;

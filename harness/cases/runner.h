@@ -8,7 +8,8 @@
 
 namespace lockstep {
 
-inline constexpr std::string_view kOutOfTime = "no time for it within --minutes";
+inline constexpr std::string_view kOutOfTime =
+    "the deadline passed; give more --minutes, or leave that flag out";
 
 // Is told what comes next, and says whether there is time left for it.
 using GoOn = std::function<bool(const std::string& doing)>;
@@ -30,9 +31,13 @@ struct RunContext {
   ExternalEngine* external = nullptr;
 };
 
-// A result for a case that has not run.
-CaseResult Skipped(const Case& c, std::string_view reason);
+// Results for a case that has not run, or not to its end.
+CaseResult Undecided(const Case& c, std::string_view reason);
+CaseResult LeftOut(const Case& c, std::string_view reason);
 CaseResult Failed(const Case& c, std::string_view cause);
+// Calls `work`. If that is refused, the case has failed `doing` it, unless the machine is to blame.
+std::optional<CaseResult> TroubleOf(const Case& c, std::string_view doing,
+                                    const std::function<void()>& work);
 // What a child process made of the case.
 CaseResult ResultOf(const Case& c, const JobOutcome& outcome);
 

@@ -77,7 +77,7 @@ double Workload::OfFeed(int64_t start, int64_t count) const {
              OfIndexer(start + count / 2, config_.layer_count());
 }
 
-double Workload::OfPass(int64_t start, int64_t count) const {
+double Workload::OfLongPrefill(int64_t start, int64_t count) const {
   const int64_t layers = config_.kv_sources.empty() ? 0 : config_.kv_sources.back();
   const int64_t tail = std::min(count, (config_.layer_count() - layers) * config_.window / 2);
   const double share =
@@ -104,7 +104,7 @@ double Workload::OfCase(const Case& c) const {
       const int64_t fresh =
           std::min(step.count, std::abs(step.count - prompted) + c.knobs.guard_tokens);
       const int64_t blocks = prompted == 0 ? 0 : fresh / c.knobs.replay_block;
-      work += OfPass(0, step.count) + OfPass(step.count - fresh, fresh) +
+      work += OfLongPrefill(0, step.count) + OfLongPrefill(step.count - fresh, fresh) +
               static_cast<double>(blocks) * OfFeed(step.count, 0);
       prompted = step.count;
       fed = 0;
@@ -117,9 +117,9 @@ double Workload::OfCase(const Case& c) const {
   return work * WeightOf(c.knobs);
 }
 
-Pace::Pace(const Model& model, const SubjectMaker& make_subject, const Knobs& knobs,
-           double least_timeout)
-    : work(*model.checkpoint) {
+Speeds MeasureSpeeds(const Model& model, const SubjectMaker& make_subject, const Knobs& knobs,
+                     double least_timeout) {
+  const Workload work(*model.checkpoint);
   // About as much work whatever the model, but at least a token.
   const auto tokens_for = [&](double amount, int64_t least, int64_t most) {
     const auto count = static_cast<int64_t>(amount / work.OfReference(0, 1));
@@ -148,11 +148,11 @@ Pace::Pace(const Model& model, const SubjectMaker& make_subject, const Knobs& kn
                return false;
              },
              nullptr, 1});
-  subject.Learn(block_work, seconds[0]);
 
   const std::vector<int32_t> steps = tokens_for(1e8, 1, 256);
-  reference.Learn(work.OfReference(0, std::ssize(steps)),
-                  TimeFeed(*ReferenceSubject(model, {}, Numerics::kPublished), steps));
+  return {work.OfReference(0, std::ssize(steps)) /
+              TimeFeed(*ReferenceSubject(model, {}, Numerics::kPublished), steps),
+          block_work / seconds[0]};
 }
 
 }  // namespace lockstep

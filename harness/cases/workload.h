@@ -1,4 +1,4 @@
-// Guesses how long things will take, so that a check can fit itself to the time it has.
+// Estimates how much work a case is, and how long that takes.
 #ifndef LOCKSTEP_HARNESS_CASES_WORKLOAD_H_
 #define LOCKSTEP_HARNESS_CASES_WORKLOAD_H_
 
@@ -6,20 +6,6 @@
 #include "harness/subject/subject.h"
 
 namespace lockstep {
-
-// Seconds for a unit of work, learnt from all that has been timed.
-class Rate {
- public:
-  void Learn(double work, double seconds) {
-    work_ += work;
-    seconds_ += seconds;
-  }
-  double Seconds(double work) const { return work * seconds_ / work_; }
-
- private:
-  double work_ = 0;
-  double seconds_ = 0;
-};
 
 // Work is counted in multiply-adds, weighted by how slow their kind is.
 class Workload {
@@ -29,7 +15,7 @@ class Workload {
   double OfReference(int64_t start, int64_t count) const;
   double OfFeed(int64_t start, int64_t count) const;
   // Of a long feed without logits, which leaves out the late layers.
-  double OfPass(int64_t start, int64_t count) const;
+  double OfLongPrefill(int64_t start, int64_t count) const;
   double OfCase(const Case& c) const;
 
  private:
@@ -43,16 +29,20 @@ class Workload {
 // times what a laptop needs.
 inline double HangTimeout(double work, double least_seconds) { return least_seconds + work / 1e8; }
 
-// The guesses decide only which cases run and what they are held to, and the report says both.
-struct Pace {
-  // Times a few tokens of the reference and, in a child process, of a subject.
-  Pace(const Model& model, const SubjectMaker& make_subject, const Knobs& knobs,
-       double least_timeout);
-
-  Workload work;
-  Rate reference;
-  Rate subject;
+// Work per second.
+struct Speeds {
+  double reference;
+  double engine;
 };
+
+// Those of a laptop with two cores. Checks plan with them, and never with measured ones, so that
+// every machine runs the same cases.
+inline constexpr Speeds kNominalSpeeds = {1.5e9, 4e10};
+
+// Times a few tokens of the reference and, in a child process, of a subject. It serves only to
+// tell the user how long to wait.
+Speeds MeasureSpeeds(const Model& model, const SubjectMaker& make_subject, const Knobs& knobs,
+                     double least_timeout);
 
 }  // namespace lockstep
 

@@ -33,7 +33,7 @@ Case Diagnoser::Diagnose(const Case& c, const std::string& file_stem, double sec
     const CaseResult located = replayer_.Run(small, true, seconds);
     if (located.status == Status::kFail) last = located;
     if (located.status == Status::kPass)
-      failure.detail += " (on their own, its steps pass: it needs the one pass, or chance)";
+      failure.detail += " (on their own, its steps pass: it needs the long prefill, or chance)";
   }
   if (last) {
     failure.smallest = CaseText(small);
@@ -42,9 +42,9 @@ Case Diagnoser::Diagnose(const Case& c, const std::string& file_stem, double sec
     failure.location = last->location;
   }
   if (folder_.empty()) return small;
-  failure.repro = (folder_ / fmt::format("repro-{}.json", file_stem)).lexically_normal();
-  WriteFile(failure.repro, ReproText({PortableName(model_), model_.revision, fault_, small,
-                                      last.value_or(failure).detail}));
+  failure.repro = WriteRepro(
+      folder_, file_stem,
+      {PortableName(model_), model_.revision, fault_, small, last.value_or(failure).detail});
   return small;
 }
 

@@ -15,14 +15,15 @@ constexpr int64_t kReplayStretch = 16384;
 // The state at the line's start has to be fed again.
 CaseResult RunAfterFeeding(const RunContext& context, const Case& c, bool locate) {
   LongPrefill pass(context, c.knobs, c.stream.seed, {c.stream.start}, kReplayStretch);
-  try {
-    if (!pass.AdvanceTo(c.stream.start)) return Skipped(c, kOutOfTime);
-  } catch (const InputError& error) {
-    return Failed(c, fmt::format("in the one pass: it refused: {}", error.what()));
-  }
+  bool arrived = false;
+  if (const auto trouble = TroubleOf(c, "in the long prefill", [&] {
+        arrived = pass.AdvanceTo(c.stream.start, context.go_on);
+      }))
+    return *trouble;
+  if (!arrived) return Undecided(c, kOutOfTime);
   ReferenceComparison comparison(context.model, c.stream, *pass.StartAt(c.stream.start));
   if (!comparison.Compute(c.Length(), [&] { return context.go_on("the reference works"); }))
-    return Skipped(c, kOutOfTime);
+    return Undecided(c, kOutOfTime);
   return RunCase(context, c, comparison, locate);
 }
 
@@ -55,15 +56,17 @@ ExactComparison* Replayer::ComparisonFor(const Case& c, const std::function<bool
 
 CaseResult Replayer::Run(const Case& c, bool locate, double seconds) {
   const Stopwatch stopwatch;
-  const auto in_time = [&] { return stopwatch.seconds() < seconds; };
+  const auto in_time = [&] { return stopwatch.seconds() < seconds && !HeldSignals::OneWaits(); };
   const Model& model = ModelOf(c);
   ExactComparison* const comparison = c.stream.fed ? nullptr : ComparisonFor(c, in_time);
-  if (comparison == nullptr && !c.stream.fed) return Skipped(c, kOutOfTime);
+  HeldSignals::ThrowIfOneWaits();
+  if (comparison == nullptr && !c.stream.fed) return Undecided(c, kOutOfTime);
 
   const Workload workload(*model.checkpoint);
   constexpr double kReferenceSlowness = 30;
   const double work =
-      workload.OfCase(c) + (c.stream.fed ? workload.OfPass(c.stream.start, kReplayStretch) : 0) +
+      workload.OfCase(c) +
+      (c.stream.fed ? workload.OfLongPrefill(c.stream.start, kReplayStretch) : 0) +
       (locate ? kReferenceSlowness * workload.OfReference(c.stream.start, c.Length()) : 0);
   CaseResult result;
   Supervision once;

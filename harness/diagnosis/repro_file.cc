@@ -115,6 +115,23 @@ std::string ReproText(const Repro& repro) {
   return text + fmt::format("  \"steps\": [\n    {}\n  ]\n}}\n", fmt::join(steps, ",\n    "));
 }
 
+Path WriteRepro(const Path& folder, const std::string& stem, const Repro& repro) {
+  const std::string text = ReproText(repro);
+  Path path = folder / fmt::format("repro-{}.json", stem);
+  const auto is_taken = [&] {
+    return exists(symlink_status(path)) &&
+           !(FileStartsWith(path, text) && file_size(path) == text.size());
+  };
+  for (int number = 2; is_taken(); ++number)
+    path = folder / fmt::format("repro-{}-{}.json", stem, number);
+  WriteFile(path, text);
+  return path.lexically_normal();
+}
+
+bool LooksGenerated(const Path& path) {
+  return FileStartsWith(path, fmt::format("{{\n  \"repro\": {},\n  \"suite\": ", kReproFormat));
+}
+
 Repro ParseRepro(std::string_view text, const std::string& source) {
   const Json json = ParseJson(text, source);
   const Field root(json, source);

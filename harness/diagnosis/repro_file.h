@@ -26,6 +26,12 @@ std::string ReproText(const Repro& repro);
 // The knobs that the file does not give are at their defaults.
 Repro ParseRepro(std::string_view text, const std::string& source);
 
+// Writes repro-STEM.json into `folder` or, if another file has that name, repro-STEM-2.json and so
+// on. Returns the path.
+Path WriteRepro(const Path& folder, const std::string& stem, const Repro& repro);
+// Whether the file is a repro file, laid out as lockstep writes them.
+bool LooksGenerated(const Path& path);
+
 // Whether a repro file carries this knob.
 bool IsReplayed(const Knob& knob);
 

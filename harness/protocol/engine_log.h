@@ -16,9 +16,12 @@ class EngineLog {
   // With an empty path it keeps only the end.
   explicit EngineLog(const Path& path);
 
+  // Whether lockstep wrote that file, or it holds nothing.
+  static bool IsOurs(const Path& path);
+
   void Add(std::string_view text);
-  // Its last few lines, safe to print.
-  std::string End() const;
+  // Its last lines, safe to print.
+  std::string End(int most_lines = 12) const;
   // For when another engine begins.
   void ForgetEnd() { end_.clear(); }
 

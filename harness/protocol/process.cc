@@ -98,7 +98,7 @@ Process::Process(const std::string& command, const Environment& environment, Eng
 
 Process::~Process() {
   CloseStream(in_);
-  if (sound_ && std::uncaught_exceptions() == 0) WaitForExit(5);
+  if (responsive_ && std::uncaught_exceptions() == 0) WaitForExit(5);
   KillChildrenBut(earlier_children_);
   CloseStream(out_);
   CloseStream(err_);
@@ -138,7 +138,7 @@ bool Process::TakeReply(const std::function<bool(const std::string&)>& is_reply)
     if (!found) log_.Add(line);
   }
   unread_.erase(0, start);
-  if (!found && unread_.size() > kMaxLineBytes) log_.Add(std::exchange(unread_, ""));
+  if (!found && unread_.size() > kMaxLineBytes) log_.Add(std::exchange(unread_, {}));
   return found;
 }
 
@@ -158,25 +158,27 @@ std::optional<int> Process::WaitForExit(double seconds) {
 }
 
 void Process::Ended() {
-  log_.Add(std::exchange(unread_, ""));
+  log_.Add(std::exchange(unread_, {}));
   const std::optional<int> status = WaitForExit(2);
   // A shell reports its command's signal so.
   const int code = status && WIFEXITED(*status) ? WEXITSTATUS(*status) : 0;
   const int signal = status && WIFSIGNALED(*status) ? WTERMSIG(*status)
                      : code > 128 && code < 160     ? code - 128
                                                     : 0;
-  throw EngineBroke(EngineBroke::How::kEnded,
+  EngineBroke broke(EngineBroke::How::kEnded,
                     !status      ? "it closed its output"
                     : signal > 0 ? fmt::format("it crashed: {}", strsignal(signal))
                                  : fmt::format("it crashed: exit status {}", code),
                     code, signal);
+  broke.out_of_memory = signal == SIGKILL && OutOfMemoryKills() > earlier_kills_;
+  throw EngineBroke(broke);
 }
 
 void Process::Exchange(std::string_view request, double seconds,
                        const std::function<bool(const std::string&)>& is_reply,
                        const std::function<void()>& waiting) {
   WakingClock clock;
-  sound_ = false;
+  responsive_ = false;
   for (int64_t bytes = 0; !TakeReply(is_reply);) {
     if (out_ < 0) Ended();
     if (bytes > kMaxBytesPerRequest) {
@@ -184,7 +186,7 @@ void Process::Exchange(std::string_view request, double seconds,
                         fmt::format("it floods its output: {} MiB, and no reply", bytes >> 20));
     }
     if (clock.Tick() > seconds) {
-      log_.Add(std::exchange(unread_, ""));
+      log_.Add(std::exchange(unread_, {}));
       throw EngineBroke(EngineBroke::How::kHung,
                         fmt::format("it hung{}: no reply in {:.0f} s (see --timeout)",
                                     bytes > 1 << 20 ? ", and floods its output" : "", seconds));
@@ -205,7 +207,7 @@ void Process::Exchange(std::string_view request, double seconds,
     }
     bytes += Drain(err_, nullptr) + Drain(out_, &unread_);
   }
-  sound_ = true;
+  responsive_ = true;
 }
 
 }  // namespace lockstep

@@ -10,6 +10,7 @@
 #include <string>
 
 #include "base/files.h"
+#include "base/memory_gauge.h"
 #include "base/signals.h"
 #include "engine/knobs.h"
 #include "harness/protocol/engine_log.h"
@@ -25,6 +26,7 @@ class EngineBroke : public std::runtime_error {
   How how;
   int status;  // Of a process that has ended, as is the next.
   int signal;
+  bool out_of_memory = false;  // The kernel killed it for that.
 };
 
 // The other side of the protocol.
@@ -74,7 +76,8 @@ class Process final : public Peer {
   pid_t pid_ = 0;
   int in_ = -1, out_ = -1, err_ = -1;
   std::string unread_;
-  bool sound_ = true;
+  bool responsive_ = true;
+  int64_t earlier_kills_ = OutOfMemoryKills();
 };
 
 }  // namespace lockstep

@@ -19,13 +19,14 @@ struct Launcher {
       : command(std::move(command)), timeout(timeout), log(log_path) {}
 
   std::string command;
-  std::optional<double> timeout;  // Seconds for a reply. By default it follows the engine's pace.
+  std::optional<double> timeout;  // Seconds for a reply. By default it follows the engine's speed.
   Environment environment = ProcessEnvironment();
   std::function<void()> waiting = [] {};
   EngineLog log;
   HeldSignals signals;
   ScratchFolder scratch;
   Path exchange = scratch.path();  // The folder through which logits come.
+  std::set<std::string> started;   // The commands that have answered an `open`.
   double slowest_seconds = 0;      // For a token in a layer.
 };
 
@@ -35,13 +36,14 @@ class EngineRefused : public InputError {
   using InputError::InputError;
 };
 
-// The shell could not start the engine's command.
+// The engine's command is unusable, as when its program or its script does not exist.
 class EngineMissing : public InputError {
  public:
   using InputError::InputError;
 };
 
-// An error in a reply is an EngineRefused, and worse trouble an EngineBroke.
+// An error in a reply is an EngineRefused, and worse trouble an EngineBroke. Either is a
+// ResourceError instead if the machine lacks the memory or the disk space for the request.
 class RemoteSubject final : public Subject {
  public:
   // Without `peer`, it starts the launcher's command.
@@ -81,15 +83,20 @@ class RemoteSubject final : public Subject {
   std::optional<PromptResult> Prompt(std::span<const int32_t> tokens, const Logger& log) override;
 
  private:
-  Json Ask(const std::string& op, Json request, double seconds);
+  // `file_bytes` is about the most that the request may write or have needed on disk.
+  Json Ask(const std::string& op, Json request, double seconds, int64_t file_bytes = 0);
+  void Exchange(const std::string& line, double seconds, int64_t file_bytes);
+  // Throws a ResourceError if `message`, or the state of the disk, shows a shortage.
+  void ThrowIfShort(const std::string& message, int64_t file_bytes) const;
+  int64_t SnapshotBytes(int64_t position) const;
   // For a request that ends at `end`, and writes this many rows of logits.
   std::vector<float> Compute(const std::string& op, Json request, std::span<const int32_t> tokens,
                              int64_t end, int64_t rows);
 
   Launcher& launcher_;
   std::unique_ptr<Peer> peer_;
-  int64_t vocab_;
-  double layers_;
+  Config config_;
+  int64_t saved_position_ = 0;
   bool has_fed_ = false;
   bool has_stepped_ = false;
   int64_t requests_ = 0;

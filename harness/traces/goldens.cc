@@ -8,22 +8,27 @@
 
 namespace lockstep {
 
-std::set<Path> GoldenFiles(const std::vector<std::string>& paths) {
+std::set<Path> GoldenFiles(const std::vector<std::string>& paths, std::vector<std::string>& empty) {
   std::set<Path> files;
   for (const Path path : paths) {
     if (!is_directory(path)) {
       files.insert(path);
       continue;
     }
+    bool found = false;
     for (const auto& entry : std::filesystem::directory_iterator(path)) {
-      if (entry.path().extension() == ".h5") files.insert(entry.path());
+      if (entry.path().extension() != ".h5") continue;
+      files.insert(entry.path());
+      found = true;
     }
+    if (!found) empty.push_back(path);
   }
   return files;
 }
 
 GoldenResult VerifyGolden(const Path& path, const std::string& model, const Knobs& knobs) {
-  if (!knobs.exact()) Refuse("DSV41_GEMM is cublas, which is not exact, so no golden can hold it");
+  if (!knobs.exact())
+    Refuse("DSV41_GEMM is cublas, which is not exact, so it cannot match a golden");
   const Trace golden = ReadTrace(path);
   const Recipe recipe = RecipeOf(golden, model, knobs);
   std::string detail;

@@ -10,8 +10,9 @@
 
 namespace lockstep {
 
-// The files among `paths`, and the .h5 files in the folders among them.
-std::set<Path> GoldenFiles(const std::vector<std::string>& paths);
+// The files among `paths`, and the .h5 files in the folders among them. Folders without any are
+// added to `empty`.
+std::set<Path> GoldenFiles(const std::vector<std::string>& paths, std::vector<std::string>& empty);
 
 struct GoldenResult {
   bool holds;

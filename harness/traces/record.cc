@@ -49,7 +49,7 @@ Trace RecordTrace(const Model& model, Subject& subject, const std::vector<int32_
 
   std::optional<Recorder> recorder;
   if (taps && !subject.Watch(&recorder.emplace(config, count, trace)))
-    Refuse("this subject has no taps");
+    Refuse("this engine has no taps");
   for (int64_t done = 0; done < count; done += block) {
     const int64_t length = std::min(block, count - done);
     const std::vector<float> rows =
@@ -64,7 +64,7 @@ Trace RecordTrace(const Model& model, Subject& subject, const std::vector<int32_
 Trace RecordGolden(const Recipe& recipe, Subject& subject, int64_t block, const Knobs& knobs) {
   const Model& model = recipe.model;
   if (!subject.WriteState(PlantedState(model.config(), recipe.start, kGoldenSeed))) {
-    Refuse("this subject cannot start from a planted state");
+    Refuse("this engine cannot start from a planted state");
   }
   Trace golden = RecordTrace(model, subject, recipe.tokens, block, false);
   const State state = subject.ReadState().value();

@@ -20,7 +20,7 @@ std::string_view Name(StageRule rule) {
     case StageRule::kNotCompared:
       break;
   }
-  return "not judged";
+  return "not compared";
 }
 
 StageRule RuleOf(Stage stage) {

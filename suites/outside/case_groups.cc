@@ -18,11 +18,8 @@ Model Opened(const OutsideSettings& settings, const std::string& name, const Pat
 }
 
 CaseGroup GroupOf(const OutsideSettings& settings, const Probe& probe,
-                  const std::function<std::vector<Case>(const CaseOptions&, const Probe&)>& cases,
-                  double weight = 1) {
-  return {probe.suite,
-          probe.name,
-          weight,
+                  const std::function<std::vector<Case>(const CaseOptions&, const Probe&)>& cases) {
+  return {probe.suite, probe.name,
           [&settings, probe](const Path& folder) {
             MakeOnce(folder, [&](const Path& draft) { probe.design.Write(draft); });
             return Opened(settings, probe.name, folder);
@@ -31,7 +28,7 @@ CaseGroup GroupOf(const OutsideSettings& settings, const Probe& probe,
             return ProbeComparison(probe, model, settings.knobs);
           },
           [&settings, probe, cases](const std::set<std::string>& can) {
-            return cases({settings.blocks, settings.seed, can}, probe);
+            return cases({settings.blocks, settings.blocks_named, settings.seed, can}, probe);
           }};
 }
 
@@ -51,8 +48,7 @@ std::vector<CaseGroup> OutsideGroups(const OutsideSettings& settings) {
   // The same prompts again, so that a cache that goes by the model's shape would hit.
   groups.push_back(GroupOf(
       settings, RowsProbe(model, 2, true),
-      [](const CaseOptions& options, const Probe& p) { return PromptCases(options, p.length); },
-      0.2));
+      [](const CaseOptions& options, const Probe& p) { return PromptCases(options, p.length); }));
   add(RowsProbe(model, 1));
   add(EngramProbe(model), true);
   add(RoutingProbe(model));
@@ -68,37 +64,38 @@ std::vector<CaseGroup> OutsideGroups(const OutsideSettings& settings) {
   add(LateLayersProbe(model));
   groups.push_back(GroupOf(
       settings, FarProbe(model, settings.context),
-      [](const CaseOptions& options, const Probe& p) { return FarCases(options, p, true); }, 6));
+      [](const CaseOptions& options, const Probe& p) { return FarCases(options, p, true); }));
   groups.push_back(GroupOf(
       settings, RotationProbe(model, false, settings.context),
-      [](const CaseOptions& options, const Probe& p) { return FarCases(options, p, false); }, 2));
+      [](const CaseOptions& options, const Probe& p) { return FarCases(options, p, false); }));
 
   // Every token takes every expert. Otherwise later tokens would change the sizes of earlier
   // tokens' products, and an honest library may then round them otherwise.
-  groups.push_back({"exact", "the same schedule twice", 2,
-                    [&settings](const Path& folder) {
-                      MakeOnce(folder, [&](const Path& draft) {
-                        WriteSynthetic(ShapeAtWidthsOf(settings.model.config()), kDefaultSeed,
-                                       draft);
-                      });
-                      return Opened(settings, "toy", folder);
-                    },
-                    [](const Model& own) { return RepeatComparison(own, kExactLength); },
-                    [&settings](const std::set<std::string>& can) {
-                      return ExactCases({settings.blocks, settings.seed, can}, kExactLength);
-                    }});
+  groups.push_back(
+      {"exact", "the same schedule twice",
+       [&settings](const Path& folder) {
+         MakeOnce(folder, [&](const Path& draft) {
+           WriteSynthetic(ShapeAtWidthsOf(settings.model.config()), kDefaultSeed, draft);
+         });
+         return Opened(settings, "toy", folder);
+       },
+       [](const Model& own) { return RepeatComparison(own, kExactLength); },
+       [&settings](const std::set<std::string>& can) {
+         return ExactCases({settings.blocks, settings.blocks_named, settings.seed, can},
+                           kExactLength);
+       }});
 
   const double affordable = kNoiseWork / Workload(*settings.model.checkpoint).OfReference(0, 1);
   const int64_t length =
       std::min(std::clamp<int64_t>(std::llround(affordable), 12, 400), model.max_context);
-  groups.push_back({"noise", "the whole model", 1,
-                    [&settings](const Path& /*folder*/) { return settings.model; },
-                    [&settings, length](const Model& whole) {
-                      return NoiseComparison(whole, settings.knobs, length);
-                    },
-                    [&settings, length](const std::set<std::string>& can) {
-                      return NoiseCases({settings.blocks, settings.seed, can}, length);
-                    }});
+  groups.push_back(
+      {"noise", "the whole model", [&settings](const Path& /*folder*/) { return settings.model; },
+       [&settings, length](const Model& whole) {
+         return NoiseComparison(whole, settings.knobs, length);
+       },
+       [&settings, length](const std::set<std::string>& can) {
+         return NoiseCases({settings.blocks, settings.blocks_named, settings.seed, can}, length);
+       }});
   return groups;
 }
 

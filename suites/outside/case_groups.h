@@ -12,7 +12,7 @@ namespace lockstep {
 struct CaseGroup {
   std::string suite;
   std::string name;
-  double weight = 1;  // Its share of the time.
+
   // Writes its checkpoint into a folder, or finds it there.
   std::function<Model(const Path&)> model;
   std::function<std::unique_ptr<Comparison>(const Model&)> comparison;
@@ -26,6 +26,7 @@ struct OutsideSettings {
   std::vector<int64_t> blocks;
   int64_t context = 32768;
   uint64_t seed = 0;
+  bool blocks_named = false;
 };
 
 // A group needs only mechanisms that those before it show, so the first to fail is nearest the

@@ -12,7 +12,6 @@ namespace lockstep {
 namespace {
 
 constexpr int64_t kFarBlock = 2048;
-constexpr int64_t kLongestUsualBlock = 512;  // Nearly every probe's text holds one.
 
 CaseBuilder NewCase(const CaseOptions& options, std::string schedule, std::string name,
                     std::initializer_list<const char*> needs = {}) {
@@ -21,7 +20,10 @@ CaseBuilder NewCase(const CaseOptions& options, std::string schedule, std::strin
   c.stream.seed = options.seed;
   for (const char* const word : needs) {
     if (!options.can.contains(word))
-      c.lacking = fmt::format("the engine does not offer '{}'", word);
+      c.left_out =
+          word == std::string_view("invariant")
+              ? "the engine does not promise 'invariant', so the probes alone check its restores"
+              : fmt::format("the engine does not offer '{}'", word);
   }
   return {std::move(c), kMaxContext,
           options.can.contains("all_logits") ? Logits::kAll : Logits::kLast};
@@ -82,9 +84,10 @@ std::vector<Case> ProbeCases(const CaseOptions& options, const Probe& probe, boo
     GoOnTo(options, builder.Do(Kind::kRestore).Steps(4), odd + 150).AddTo(cases);
   }
   for (const int64_t size : options.blocks) {
-    if (size > kLongestUsualBlock && size + 2 > length) {
+    if (options.blocks_named && size + 2 > length) {
       NewCase(options, std::to_string(size), fmt::format("blocks of {}", size)).AddTo(cases);
-      cases.back().lacking = "the block is longer than the probe's text";
+      cases.back().left_out =
+          "the block is longer than this probe's text; that of the suite window holds any block";
     }
     if (size == 1 || size + 2 > length) continue;
     // From an odd start, and with a block across the focus.
@@ -158,10 +161,12 @@ std::vector<Case> ExactCases(const CaseOptions& options, int64_t length) {
   all(all(repeat.Dirty(odd, Logits::kLast)).Dirty(odd, Logits::kLast)).AddTo(cases);
   CaseBuilder reset = NewCase(options, "reset", "a reset after other traffic");
   all(all(reset.Dirty(8, Logits::kLast)).Dirty(odd + 2, Logits::kLast)).AddTo(cases);
+  // A restore may lay rows out in another order, and so change the last bit of a sum.
   for (const bool restart : {false, true}) {
-    CaseBuilder builder = NewCase(
-        options, restart ? "restart" : "restore",
-        restart ? "a restore into a new process" : "a restore over another text", {"snapshots"});
+    CaseBuilder builder =
+        NewCase(options, restart ? "restart" : "restore",
+                restart ? "a restore into a new process" : "a restore over another text",
+                {"invariant", "snapshots"});
     rest(builder.Prefill(odd).Do(Kind::kSave));
     rest((restart ? builder.Do(Kind::kReopen) : builder.Dirty(odd + 2, Logits::kLast))
              .Do(Kind::kRestore))

@@ -13,12 +13,13 @@ namespace lockstep {
 
 struct CaseOptions {
   std::vector<int64_t> blocks;
+  bool blocks_named;  // Then a block that a text cannot hold is listed as left out.
   uint64_t seed;
   std::set<std::string> can;  // What the engine offers.
 };
 
 // A case's label.block names its schedule. One that needs what the engine lacks says so in
-// `lacking`.
+// `left_out`.
 //
 // With `restarts`, also across a new process and through the prefix cache, which costs more starts.
 std::vector<Case> ProbeCases(const CaseOptions& options, const Probe& probe, bool restarts);

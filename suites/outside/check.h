@@ -1,20 +1,15 @@
-// `check` and `repro` for an engine that is another program.
+// The check of an engine that is another program.
 #ifndef LOCKSTEP_SUITES_OUTSIDE_CHECK_H_
 #define LOCKSTEP_SUITES_OUTSIDE_CHECK_H_
 
-#include "harness/diagnosis/repro_file.h"
 #include "harness/protocol/remote_subject.h"
 #include "suites/check_options.h"
 
 namespace lockstep {
 
-// Repro files go into `out`.
+// Repro files go into `out`. After Ctrl-C it returns a report of what ran.
 CheckReport CheckOutside(const Model& model, Launcher& launcher, const CheckOptions& options,
                          const Path& out);
-
-// A case that names no probe is held to the bits of the reference, as far as the protocol can take
-// it.
-CaseResult ReplayOutside(const Model& model, Launcher& launcher, const Repro& repro);
 
 }  // namespace lockstep
 

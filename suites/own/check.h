@@ -1,4 +1,4 @@
-// The main job: runs suites against a subject within a time limit.
+// The check of lockstep's own engine, bit for bit against the reference.
 #ifndef LOCKSTEP_SUITES_OWN_CHECK_H_
 #define LOCKSTEP_SUITES_OWN_CHECK_H_
 
@@ -8,7 +8,7 @@
 namespace lockstep {
 
 // Throws an InputError for options that the model cannot meet. With a `diagnoser`, failures are
-// located, shrunk and written down.
+// located, shrunk and written down. After Ctrl-C it returns a report of what ran.
 CheckReport RunCheck(const Model& model, const SubjectMaker& make_subject,
                      const CheckOptions& options, Diagnoser* diagnoser = nullptr);
 

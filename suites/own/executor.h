@@ -1,53 +1,51 @@
-// Runs a schedule's cases, each against the best judge that there is time for.
+// Runs the cases of a plan in a child process, each with the comparison that the plan chose.
 #ifndef LOCKSTEP_SUITES_OWN_EXECUTOR_H_
 #define LOCKSTEP_SUITES_OWN_EXECUTOR_H_
 
-#include <map>
-#include <optional>
-
-#include "base/supervisor.h"
+#include "base/stopwatch.h"
 #include "harness/cases/long_prefill.h"
 #include "suites/own/plan.h"
 
 namespace lockstep {
 
-// It keeps the reference's answers, so it can examine one subject after another at no more cost.
+// It keeps the reference's results, so it can test one subject after another at no more cost.
 class PlanExecutor {
  public:
-  // Is given each case with its place in the schedule's list, and says whether to go on.
+  // Is given each case with its place in the plan's list, and says whether to go on.
   using Listener = std::function<bool(size_t index, const Case&, const CaseResult&)>;
 
-  PlanExecutor(const Model& model, const CheckPlan& schedule, const CheckOptions& options);
+  // The time until the deadline counts from `clock`. All four must outlive it.
+  PlanExecutor(const Model& model, const CheckPlan& plan, const CheckOptions& options,
+               const Stopwatch& clock);
 
-  // Runs the reference along the shared lines and the cheap ones, side by side.
+  // Runs the reference over the shared streams and the cheap ones, side by side.
   void ComputeAhead();
-
-  // In a child process. With `once_per_suite`, a suite that has failed skips its other cases.
+  // With `once_per_suite`, a suite that has failed skips its other cases.
   void Execute(const SubjectMaker& make_subject, const Listener& listener,
                bool once_per_suite = false);
 
  private:
   struct SharedStream {
     int64_t cases_left = 0;
-    std::optional<ReferenceComparison> comparison;
+    std::optional<ReferenceComparison> reference;
   };
 
+  bool HasTime() const { return options_.HasTime(clock_.seconds()); }
   // All of these run in the child.
-  CaseResult RunOrSkip(const RunContext& context, const Case& c);
+  CaseResult Run(const RunContext& context, const Case& c);
   CaseResult RunOnOwnModel(const RunContext& context, const Case& c) const;
-  std::optional<CaseResult> AdvanceThePass(const RunContext& context, const Case& c);
+  std::optional<CaseResult> AdvanceLongPrefill(const RunContext& context, const Case& c);
   CaseResult RunOnStream(const RunContext& context, const Case& c);
   CaseResult RunWith(const RunContext& context, const Case& c, ExactComparison& comparison);
   StartState StartOf(const TokenStream& stream) const;
 
   const Model& model_;
-  const CheckPlan& schedule_;
+  const CheckPlan& plan_;
   const CheckOptions& options_;
-  Pace pace_;
+  const Stopwatch& clock_;
   std::map<TokenStream, SharedStream> streams_;
-  std::array<double, 2> learning_seconds_{};  // On lines that are not fed, and on those that are.
   std::optional<LongPrefill> long_prefill_;
-  bool pass_is_lost_ = false;
+  std::string why_prefill_ended_;  // Empty while it can go on.
 };
 
 }  // namespace lockstep

@@ -128,9 +128,15 @@ class WithProbe final : public Comparison {
     const int64_t i =
         std::ranges::max_element(wrong.excess, {}, [](double x) { return std::abs(x); }) -
         wrong.excess.begin();
-    return Finding{{{readout.shows, p, -1, -1, readout.first + i, fmt::format("{:.3g}", got(i)),
-                     fmt::format("{:.3g}", expected[readout.first + i]), ""}},
-                   probe_.explain(wrong)};
+    const Location location{readout.shows,
+                            p,
+                            -1,
+                            -1,
+                            readout.first + i,
+                            fmt::format("{:.3g}", got(i)),
+                            fmt::format("{:.3g}", expected[readout.first + i]),
+                            ""};
+    return Finding{{location}, probe_.explain(wrong)};
   }
 
   Probe probe_;

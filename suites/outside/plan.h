@@ -1,0 +1,45 @@
+// Which cases the check of an external engine runs.
+#ifndef LOCKSTEP_SUITES_OUTSIDE_PLAN_H_
+#define LOCKSTEP_SUITES_OUTSIDE_PLAN_H_
+
+#include "suites/check_options.h"
+#include "suites/coverage.h"
+#include "suites/outside/case_groups.h"
+
+namespace lockstep {
+
+// It depends on the options and on what the engine offers, and never on a clock.
+class OutsidePlan {
+ public:
+  // At first for an engine that offers everything. Throws an InputError for unusable options.
+  OutsidePlan(const Model& model, const CheckOptions& options);
+  OutsidePlan(const OutsidePlan&) = delete;
+  OutsidePlan& operator=(const OutsidePlan&) = delete;
+
+  // Plans anew. If the engine's context is too short for the far probes, they are shortened, and
+  // this returns true.
+  bool Adapt(const std::set<std::string>& can, int64_t max_context);
+
+  const OutsideSettings& settings() const { return settings_; }
+  const std::vector<CaseGroup>& groups() const { return groups_; }
+  // Of the group with that number. There may be none.
+  const std::vector<Case>& cases(size_t group) const { return cases_[group]; }
+  // What it will run, in one line.
+  std::string Text() const;
+  // For the groups from `first` on, as a NumPy engine takes on one core.
+  double NominalSeconds(size_t first = 0) const;
+
+  static Coverage HowToTellCoverage();
+
+ private:
+  void ChooseCases(const std::set<std::string>& can);
+
+  const CheckOptions& options_;
+  OutsideSettings settings_;
+  std::vector<CaseGroup> groups_;
+  std::vector<std::vector<Case>> cases_;
+};
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_SUITES_OUTSIDE_PLAN_H_

@@ -1,0 +1,16 @@
+// `repro` for an engine that is another program.
+#ifndef LOCKSTEP_SUITES_OUTSIDE_REPLAY_H_
+#define LOCKSTEP_SUITES_OUTSIDE_REPLAY_H_
+
+#include "harness/diagnosis/repro_file.h"
+#include "harness/protocol/remote_subject.h"
+
+namespace lockstep {
+
+// A case that names no probe must give the bits of the reference, as far as the protocol can take
+// it.
+CaseResult ReplayOutside(const Model& model, Launcher& launcher, const Repro& repro);
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_SUITES_OUTSIDE_REPLAY_H_
