@@ -1,0 +1,100 @@
+"""mlx-vlm's DeepSeek V4.1: `lockstep check --engine "python -m lockstep.engines.mlx_vlm"`.
+
+Snapshots are the files of mlx-vlm's disk cache, and prompts go through its automatic prefix cache.
+"""
+
+import os
+import sys
+from contextlib import closing
+from pathlib import Path
+
+from .. import Engine, serve
+
+try:
+    import mlx.core as mx
+    import mlx_vlm
+    from mlx_vlm import apc
+    from mlx_vlm.models.cache import make_prompt_cache
+except ImportError as error:
+    print(
+        f"lockstep: {sys.executable} cannot import mlx-vlm ({error}). In a virtual environment, "
+        "run: pip install mlx-vlm 'mlx[cpu]'",
+        file=sys.stderr,
+    )
+    sys.exit(2)
+
+# The disk cache files an entry under a hash and a list of tokens, which may not be empty. A
+# snapshot's folder holds only one entry, so any will do.
+SNAPSHOT_HASH = 0
+SNAPSHOT_TOKENS = (0,)
+
+
+class MlxVlm(Engine):
+    name = f"mlx-vlm {mlx_vlm.__version__}"
+    can = ("blocks", "all_logits")
+
+    def __init__(self, folder: Path) -> None:
+        self.model, _ = mlx_vlm.load(str(folder), strict=True)
+        if mx.default_device() == mx.cpu:
+            # The loader unpacks the routed experts to bfloat16, but MLX's gather_mm takes only
+            # float32 on a CPU. Widening is exact, so every weight keeps its value.
+            for layer in self.model.layers:
+                layer.ffn.switch_mlp.set_dtype(mx.float32)
+        # As mlx-vlm's server sets it up, but in the folder that the harness provides.
+        store = os.environ.get("DSV41_PREFIX_CACHE_DIR")
+        manager = apc.from_env(
+            model_namespace=apc.apc_disk_namespace(str(folder)),
+            overrides={"enabled": True, "disk_enabled": bool(store), "disk_path": store},
+        )
+        self.prefix_cache = apc.APCCoordinator(manager, self.model.language_model)
+
+    def reset(self) -> None:
+        self.cache = make_prompt_cache(self.model.language_model)
+
+    def feed(self, tokens: list[int]) -> mx.array:
+        logits = self.model(mx.array([tokens]), cache=self.cache).logits
+        # MLX is lazy, and the logits do not depend on all of the cache.
+        mx.eval(logits, [entry.state for entry in self.cache])
+        return logits
+
+    def save(self, folder: Path) -> None:
+        with closing(apc.DiskBlockStore(folder)) as store:
+            if not store.save_exact_cache(
+                SNAPSHOT_HASH, SNAPSHOT_TOKENS, 0, self.cache, synchronous=True
+            ):
+                raise OSError(f"mlx-vlm could not write its cache to {folder}")
+
+    def restore(self, folder: Path) -> None:
+        with closing(apc.DiskBlockStore(folder)) as store:
+            entry = store.load_exact_cache(SNAPSHOT_HASH)
+        if entry is None:
+            raise OSError(f"mlx-vlm could not read its cache from {folder}")
+        _, _, self.cache = entry
+
+    def prompt(self, tokens: list[int]) -> tuple[object, int]:
+        """Makes the calls that `stream_generate` makes, which itself hides the cache on a hit."""
+        hit = self.prefix_cache.lookup(
+            tokens,
+            extra_hash=0,
+            safe_lookup_min=0,
+            suffix_is_text_only=lambda _: True,
+            prefix_has_media=lambda _: False,
+        )
+        self.reset()
+        reused = 0
+        if hit is not None:
+            reused = hit["prefix_len"]
+            self.cache = self.prefix_cache.materialize_single(hit, min_capacity_tokens=len(tokens))
+        position = reused
+        for anchor in self.prefix_cache.checkpoint_lengths(tokens, media_token_ids=set()):
+            if anchor > position:
+                self.feed(tokens[position:anchor])
+                self.prefix_cache.store_checkpoint(tokens[:anchor], self.cache)
+                position = anchor
+        if self.prefix_cache.manager.disk is not None:
+            self.prefix_cache.manager.disk.flush()  # The process may be ended after any reply.
+        return self.feed(tokens[position:])[0, -1], reused
+
+
+if __name__ == "__main__":
+    serve(MlxVlm)
