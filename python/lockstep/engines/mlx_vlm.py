@@ -29,6 +29,26 @@ SNAPSHOT_HASH = 0
 SNAPSHOT_TOKENS = (0,)
 
 
+def supply_cpu_gather_mm() -> None:
+    """Lets MLX's gather_mm take bfloat16 on a CPU, where it takes only float32.
+
+    mlx-vlm's loader always unpacks the routed experts to bfloat16. As on a GPU, the products are
+    summed in float32 and the sum is rounded once, to the type of the operands.
+    """
+    in_float32 = mx.gather_mm
+
+    def gather_mm(a: mx.array, b: mx.array, /, *indices: object, **options: object) -> mx.array:
+        sums = in_float32(a.astype(mx.float32), b.astype(mx.float32), *indices, **options)
+        return sums.astype(mx.result_type(a, b))
+
+    mx.gather_mm = gather_mm
+    print(
+        "lockstep: MLX has no bfloat16 gather_mm on a CPU, so the adapter supplies one that sums "
+        "in float32 and rounds to bfloat16; no tensor or setting is changed",
+        file=sys.stderr,
+    )
+
+
 class MlxVlm(Engine):
     name = f"mlx-vlm {mlx_vlm.__version__}"
     can = ("blocks", "all_logits")
@@ -36,10 +56,7 @@ class MlxVlm(Engine):
     def __init__(self, folder: Path) -> None:
         self.model, _ = mlx_vlm.load(str(folder), strict=True)
         if mx.default_device() == mx.cpu:
-            # The loader unpacks the routed experts to bfloat16, but MLX's gather_mm takes only
-            # float32 on a CPU. Widening is exact, so every weight keeps its value.
-            for layer in self.model.layers:
-                layer.ffn.switch_mlp.set_dtype(mx.float32)
+            supply_cpu_gather_mm()
         # As mlx-vlm's server sets it up, but in the folder that the harness provides.
         store = os.environ.get("DSV41_PREFIX_CACHE_DIR")
         manager = apc.from_env(
