@@ -46,7 +46,7 @@ TEST(BenchReport, ARowThatNeverRanLeavesItUndecided) {
   BenchReport report;
   report.rows = {SteadyRow(1), {}};
   EXPECT_EQ(report.verdict(), Verdict::kUndecided);
-  EXPECT_THAT(RenderJUnit(JsonOf(report)), HasSubstr(R"(errors="1" skipped="1")"));
+  EXPECT_THAT(RenderJUnit(JsonOf(report)), HasSubstr(R"(errors="1" skipped="0")"));
 }
 
 TEST(SweepReport, TheBestIsRightAndWithinTheLimit) {
@@ -64,6 +64,8 @@ TEST(SweepReport, TheBestIsRightAndWithinTheLimit) {
   EXPECT_THAT(report.TooClose(), ElementsAre(4));
   EXPECT_EQ(DocumentOf(report).commands, "export N='3 x'\n");
   EXPECT_EQ(report.verdict(), Verdict::kFail);
+  report.settings.erase(report.settings.begin());
+  EXPECT_EQ(report.verdict(), Verdict::kUndecided);  // One setting ran out of memory.
   report.settings.erase(report.settings.begin());
   EXPECT_EQ(report.verdict(), Verdict::kPass);
   report.max_memory_bytes = 1 << 20;
@@ -83,6 +85,7 @@ TEST(GateReport, Verdicts) {
   EXPECT_EQ(verdict(RowAt({100, 100}), RowAt({100, 100})), Verdict::kUndecided);
   EXPECT_EQ(verdict(SteadyRow(200, 1, Outcome::kWrong), SteadyRow(100)), Verdict::kFail);
   EXPECT_EQ(verdict(SteadyRow(100, 1, Outcome::kOutOfMemory), SteadyRow(100)), Verdict::kFail);
+  EXPECT_EQ(verdict(SteadyRow(100, 1, Outcome::kUndecided), SteadyRow(100)), Verdict::kUndecided);
   EXPECT_EQ(verdict(SteadyRow(100), SteadyRow(100, 1, Outcome::kWrong)), Verdict::kUndecided);
   EXPECT_EQ(verdict(SteadyRow(1, 1, Outcome::kUnable), SteadyRow(1, 1, Outcome::kUnable)),
             Verdict::kPass);

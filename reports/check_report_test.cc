@@ -24,24 +24,29 @@ CheckReport ReportOf(std::vector<CaseResult> cases) {
   return report;
 }
 
-TEST(CheckReport, ASkippedSuiteIsNeverAPass) {
+TEST(CheckReport, APassNeedsEveryCaseThatWasNotLeftOut) {
   const CaseResult pass = CaseOf("cold", Status::kPass);
+  const CaseResult undecided = CaseOf("cold", Status::kUndecided);
   EXPECT_EQ(ReportOf({pass}).verdict(), Verdict::kPass);
   EXPECT_EQ(ReportOf({}).verdict(), Verdict::kUndecided);
-  EXPECT_EQ(ReportOf({pass, CaseOf("rope", Status::kSkip)}).verdict(), Verdict::kUndecided);
-  EXPECT_EQ(ReportOf({pass, CaseOf("cold", Status::kFail)}).verdict(), Verdict::kFail);
-  EXPECT_THAT(RenderText(ReportOf({pass, CaseOf("cold", Status::kSkip)})), HasSubstr("| part"));
+  EXPECT_EQ(ReportOf({CaseOf("rope", Status::kSkip)}).verdict(), Verdict::kUndecided);
+  EXPECT_EQ(ReportOf({pass, undecided}).verdict(), Verdict::kUndecided);
+  EXPECT_EQ(ReportOf({pass, undecided, CaseOf("cold", Status::kFail)}).verdict(), Verdict::kFail);
+  EXPECT_THAT(RenderText(ReportOf({pass, undecided})),
+              AllOf(HasSubstr("| undecided"), Not(HasSubstr("skip"))));
+  CheckReport interrupted = ReportOf({pass});
+  interrupted.interrupted = true;
+  EXPECT_EQ(interrupted.verdict(), Verdict::kUndecided);
 }
 
-TEST(CheckReport, NorIsASkippedContextOrAnUnfinishedPass) {
-  CheckReport report = ReportOf({CaseOf("cold", Status::kPass), CaseOf("cold", Status::kSkip)});
-  report.contexts = {4096, 32768};
-  EXPECT_EQ(report.verdict(), Verdict::kPass);
-  report.cases[1].essential = true;
-  EXPECT_EQ(report.verdict(), Verdict::kUndecided);
-  report.cases[1].essential = false;
-  report.cases[1].label.context = 32768;
-  EXPECT_EQ(report.verdict(), Verdict::kUndecided);
+TEST(CheckReport, TheVerdictsLineSaysWhatWasLeftOut) {
+  CaseResult left_out = CaseOf("cold", Status::kSkip);
+  left_out.detail = "no snapshots";
+  const CheckReport report = ReportOf({CaseOf("cold", Status::kPass), left_out});
+  EXPECT_THAT(RenderText(report),
+              AllOf(HasSubstr("| part"),
+                    testing::EndsWith(
+                        "PASS: 1 passed, 0 failed, 1 left out in 0 s. Left out: no snapshots\n")));
 }
 
 TEST(CheckReport, AFailureEndsInACommandThatAShellTakes) {

@@ -103,6 +103,7 @@ def test_a_cache_that_is_off_or_elsewhere_is_measured_as_it_is(lockstep):
             "--out",
             "out",
             *options,
+            status=3,  # The block of 256 is longer than the new tokens.
             **knobs,
         )
         return [row.get("reused") for row in report_in(lockstep)["cases"]]
@@ -134,10 +135,14 @@ def test_no_old_verdict_stays_and_no_file_of_the_user_goes(lockstep):
 
 
 def test_an_engine_with_its_own_rounding(lockstep):
-    options = (*ONCE, "--blocks", "1,64", "--no-probes", "--engine")
-    lockstep("bench", *options, peer("least"))
+    options = (*ONCE, "--variant", "1", "--no-probes", "--engine")
+    verdict = lockstep("bench", *options, peer("least")).stdout.splitlines()[-1]
+    assert "Left out: " in verdict
+    assert "no snapshots" in verdict
     rows = report_in(lockstep)["cases"]
-    assert [row["status"] for row in rows] == ["pass", "pass", "skip", "pass", "skip", "skip"]
+    assert [row["name"] for row in rows if row["status"] != "skip"] == [
+        f"{name} at 600 fed" for name in ("prefill", "replay 1", "decode")
+    ]
     assert "gross errors" in rows[0]["against"]
     assert (
         "not finite"
@@ -150,7 +155,16 @@ def test_an_engine_with_its_own_rounding(lockstep):
 
 
 def test_a_timed_row_that_is_not_yet_computed(lockstep):
-    options = (*ONCE, "--no-probes", "--rows", "prefill", "--engine", peer("lazy"))
+    options = (
+        *ONCE,
+        "--variant",
+        "1",
+        "--no-probes",
+        "--rows",
+        "prefill",
+        "--engine",
+        peer("lazy"),
+    )
     assert "1 of its 1 timed rows" in lockstep("bench", *options, status=1).stdout
 
 

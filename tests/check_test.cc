@@ -115,7 +115,8 @@ TEST(Check, ALongContextIsFedInOnePassWhoseOldRowsMustStay) {
               AllOf(HasSubstr("8,200 fed: 8,200 tokens\n"), Not(HasSubstr("planted"))));
   EXPECT_THAT(
       RenderText(RunCheck(model, Wrapped<SpoilsAnOldRow>(), options)),
-      HasSubstr("in the one pass: layer 0, the state's compressed rows: a change among the first"));
+      HasSubstr(
+          "in the long prefill: layer 0, the state's compressed rows: a change among the first"));
 }
 
 template <int kSignal>
@@ -169,6 +170,7 @@ TEST(Check, IsUndecidedIfNothingCouldRun) {
   EXPECT_EQ(OutcomeOf(Wrapped<CannotBePlanted>(), SmallCheck({"rope"}, {4096, true})), "undecided");
   CheckOptions too_long = SmallCheck({"cold", "rope"});
   too_long.blocks = {5000};
+  too_long.blocks_named = true;
   EXPECT_EQ(OutcomeOf(SoundEngine(), too_long), "undecided");
   CheckOptions no_time = SmallCheck({});
   no_time.minutes = 1e-9;

@@ -39,12 +39,13 @@ def test_the_ports_own_conversation(lockstep):
     ]
 
 
-def test_a_context_that_would_take_too_long_is_planted_and_says_so(lockstep):
-    options = ("--suites", "boundary", "--minutes", "0.05")
-    output = lockstep("check", "--contexts", "900k", *options, status=(0, 3)).stdout
+def test_a_context_beyond_the_budget_is_planted_and_says_so(lockstep):
+    options = ("--suites", "boundary", "--budget", "0.02")
+    output = lockstep("check", "--contexts", "900k", *options).stdout
     assert "900k is planted: feeding it would take" in output
-    assert "| 900k planted" in output
-    assert "UNDECIDED" in lockstep("check", "--contexts", "900k:fed", *options, status=3).stdout
+    assert "900k is planted, not fed" in output.splitlines()[-1]
+    insisting = ("--contexts", "900k:fed", "--minutes", "0.02")
+    assert "UNDECIDED" in lockstep("check", *insisting, *options, status=3).stdout
 
 
 @pytest.mark.full
@@ -110,6 +111,7 @@ def test_progress_shows_only_on_a_terminal(lockstep):
         (["--contexts", "2m"], "past the model's context"),
         (["--contexts", "4k:made"], ":fed or :planted"),
         (["--minutes", "nan"], "--minutes"),
+        (["--budget", "0"], "--budget"),
         (["--seed", "-1"], "--seed"),
         (["--model", "nowhere"], "nowhere: neither"),
         (["--frobnicate"], "--frobnicate"),
@@ -121,11 +123,11 @@ def test_bad_usage(lockstep, arguments, cause):
 
 @pytest.mark.full
 @pytest.mark.parametrize("model", ["tall", "wide"])
-def test_large_presets_fit_themselves_to_the_time(lockstep, model):
-    report = lockstep.report("--model", model, "--minutes", "2", DSV41_THREADS="0")
+def test_large_presets_get_a_shorter_list(lockstep, model):
+    report = lockstep.report("--model", model, "--budget", "2", DSV41_THREADS="0")
     assert {case["suite"] for case in report["cases"] if case["status"] == "pass"} >= SUITES
 
 
 @pytest.mark.full
 def test_the_vendors_checkpoints_pass(lockstep, oracle):
-    assert lockstep.report("--model", oracle, "--minutes", "2")["verdict"] == "pass"
+    assert lockstep.report("--model", oracle, "--budget", "2")["verdict"] == "pass"

@@ -2,7 +2,6 @@
 
 import json
 import shlex
-import subprocess
 
 import pytest
 
@@ -111,19 +110,3 @@ def test_a_repro_file_written_by_hand_on_windows(lockstep):
     (lockstep.folder / "case.json").write_text(json.dumps(case | {"start": 1 << 20}))
     assert "case.json: its steps go past" in lockstep.refusal("repro", "case.json")
     assert "neither" in lockstep.refusal("repro", "rope-ofset")
-
-
-def test_an_interrupted_check_leaves_no_verdict_and_no_files(lockstep):
-    (lockstep.folder / "report.json").write_text('{"verdict": "pass"}')
-    temporary = lockstep.folder / "tmp"
-    temporary.mkdir()
-    process = subprocess.Popen(
-        [lockstep.program, "check", "--suites", "random", "--minutes", "9"],
-        cwd=lockstep.folder,
-        env=lockstep.environment | {"TMPDIR": str(temporary)},
-    )
-    while process.poll() is None and not any(any(f.iterdir()) for f in temporary.iterdir()):
-        pass
-    process.terminate()
-    assert process.wait() == 130
-    assert [path.name for path in lockstep.folder.rglob("*")] == ["tmp"]

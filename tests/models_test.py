@@ -6,10 +6,13 @@ import json
 def test_synth_repeats_itself_and_overwrites_nothing(lockstep):
     for out in ("a", "b"):
         lockstep("synth", "toy", "--out", out)
-    files = sorted((lockstep.folder / "a").iterdir())
+    files = sorted(path for path in (lockstep.folder / "a").rglob("*") if path.is_file())
     assert {"config.json", "tokenizer.json", "engram.json"} <= {path.name for path in files}
     for path in files:
-        assert path.read_bytes() == (lockstep.folder / "b" / path.name).read_bytes()
+        assert (
+            path.read_bytes()
+            == (lockstep.folder / "b" / path.relative_to(lockstep.folder / "a")).read_bytes()
+        )
     assert "not empty" in lockstep.refusal("synth", "tall", "--out", "a")
     assert "head_dim" in lockstep.refusal("synth", "toy", "--out", "c", "--set", "head_dim=33")
 

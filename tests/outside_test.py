@@ -60,9 +60,21 @@ def test_no_rounding_at_all_stays_well_within_every_tolerance(lockstep):
 
 
 def test_an_engine_that_does_not_repeat_itself_is_spared_the_exact_checks(lockstep):
-    report = check(lockstep, variant("seeded-jitter"), "--suites", "exact,noise")
-    exact = [case for case in report["cases"] if case["suite"] == "exact"]
-    assert {case["detail"] for case in exact} == {"the engine does not repeat its own bits"}
+    report = check(lockstep, variant("seeded-jitter"), "--suites", "causal,noise", status=3)
+    assert {(c["suite"], c["block"]): c["status"] for c in report["cases"]} == {
+        ("exact", "repeat"): "skip",
+        ("exact", "causal"): "undecided",
+        ("noise", "whole"): "pass",
+        ("noise", "steps"): "pass",
+    }
+    assert "the engine does not repeat its own bits" in report["summary"]
+
+
+def test_a_restore_may_change_last_bits_unless_the_engine_promises_otherwise(lockstep):
+    check(lockstep, variant("restore-reorders"), "--suites", "exact")
+    promising = variant("restore-reorders") + """ | sed -u 's/"snapshots"/&, "invariant"/'"""
+    report = check(lockstep, promising, "--suites", "exact", status=1)
+    assert first_failure(report)["block"] == "restore"
 
 
 @pytest.mark.full
@@ -75,7 +87,9 @@ def test_honest_engines_pass(lockstep, name, seed):
 @pytest.mark.parametrize("name", WRONG)
 def test_a_bug_fails_the_probe_of_its_mechanism(lockstep, name):
     suite = WRONG[name][0]
-    check(lockstep, variant(name), "--suites", suite, "--blocks", 1, "--contexts", "2k", status=1)
+    far = ("--contexts", "2k") if suite in ("capacity", "rope") else ()
+    report = check(lockstep, variant(name), "--suites", suite, *far, "--fail-fast", status=1)
+    assert first_failure(report)["suite"] == suite
 
 
 @pytest.mark.full
@@ -99,7 +113,7 @@ def test_a_failure_reads_like_a_diagnosis_and_replays(lockstep):
 
 
 def test_exact_checks_and_noise_can_fail(lockstep):
-    for name, suite in [("snapshot-lacks-history", "exact"), ("rope-no-way-back", "noise")]:
+    for name, suite in [("reset-keeps-history", "exact"), ("rope-no-way-back", "noise")]:
         assert first_failure(check(lockstep, variant(name), "--suites", suite, status=1))
 
 
@@ -119,6 +133,8 @@ def test_a_short_context_shortens_the_far_probe_or_leaves_no_pass(lockstep):
         engine = f"{lockstep.program} worker | sed -u s/1048576/{size}/"
         report = check(lockstep, engine, "--suites", "capacity,routing", status=status)
         assert max(c["end"] for c in report["cases"] if c["status"] == "pass") <= size
+        assert "the engine's context" in report["summary"]
+        check(lockstep, engine, "--suites", "capacity", "--contexts", "4k", status=3)
 
 
 def test_a_command_that_does_not_start(lockstep):

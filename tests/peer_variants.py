@@ -78,7 +78,27 @@ def chatter(self, original, request):
     return original(request)
 
 
+def reorder_after_restore():
+    """The last bits of its logits differ from a restore until the next reset."""
+
+    def flag(value):
+        def change(self, original, *arguments):
+            original(*arguments)
+            self.restored = value
+
+        return change
+
+    def feed(self, original, *arguments):
+        rows = original(*arguments)
+        return rows * np.float32(1 + 2**-22) if self.restored and rows is not None else rows
+
+    around("reset", flag(False))()
+    around("load_state", flag(True))()
+    around("feed", feed)()
+
+
 HONEST = {
+    "restore-reorders": reorder_after_restore,
     "published": lambda: None,
     "float": rewrite("Numerics(numerics)", 'Numerics("float")'),
     "bf16-shares-in-blocks": rewrite(
@@ -136,8 +156,15 @@ def lose_row(self, original, layer, first, rows, keys):
         self.rows[layer][past] = self.keys[layer][past] = 0
 
 
+def keep_history(self, original):
+    history = getattr(self, "history", None)
+    original()
+    self.history = self.history if history is None else history
+
+
 # Each with the suite of the probe that must fail.
 WRONG = {
+    "reset-keeps-history": ("engram", around("reset", keep_history)),
     "ring-commit-first": ("window", around("window_context", commit_first)),
     "window-short": ("window", rewrite("age < self.window)", "age < self.window - 1)")),
     "window-before-start": ("window", rewrite("(rows >= 0) & ", "")),

@@ -10,6 +10,8 @@ import lockstep as package
 import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
+# They are in base/, and programs may still include them from model/.
+MOVED_HEADERS = ("digest", "error", "files", "json", "socket", "stopwatch", "summed_file", "units")
 
 
 def run(*command, **options):
@@ -30,6 +32,8 @@ def try_prefix(lockstep, prefix, tokenizer):
     assert f"{prefix}/share/lockstep/python[chat]" in lockstep.refusal(*text, "bare/bin/python")
 
     project = shutil.copytree(ROOT / "examples/link", lockstep.folder / "project")
+    with (project / "continue.cc").open("a") as source:
+        source.writelines(f'#include "model/{name}.h"\n' for name in MOVED_HEADERS)
     run("cmake", "-G", "Ninja", "-B", "build", f"-DCMAKE_PREFIX_PATH={prefix}", cwd=project)
     run("cmake", "--build", "build", cwd=project)
     assert str(ROOT) not in (project / "build/build.ninja").read_text()

@@ -16,7 +16,7 @@ inline CheckOptions SmallCheck(std::vector<std::string> suites, Context context 
   options.suites = std::move(suites);
   options.blocks = {1, 16};
   options.contexts = {context};
-  options.minutes = 1e4;
+  options.budget_minutes = 1e4;
   options.knobs.threads = 1;
   return options;
 }

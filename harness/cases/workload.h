@@ -35,9 +35,9 @@ struct Speeds {
   double engine;
 };
 
-// Those of a laptop with two cores. Checks plan with them, and never with measured ones, so that
-// every machine runs the same cases.
-inline constexpr Speeds kNominalSpeeds = {1.5e9, 4e10};
+// Those of a laptop with two cores, on which the reference computes two streams at once. Checks
+// plan with them, and never with measured ones, so that every machine runs the same cases.
+inline constexpr Speeds kNominalSpeeds = {2.5e9, 5e10};
 
 // Times a few tokens of the reference and, in a child process, of a subject. It serves only to
 // tell the user how long to wait.

@@ -138,7 +138,10 @@ bool Process::TakeReply(const std::function<bool(const std::string&)>& is_reply)
     if (!found) log_.Add(line);
   }
   unread_.erase(0, start);
-  if (!found && unread_.size() > kMaxLineBytes) log_.Add(std::exchange(unread_, {}));
+  if (!found && unread_.size() > kMaxLineBytes) {
+    log_.Add(unread_);
+    unread_.clear();
+  }
   return found;
 }
 

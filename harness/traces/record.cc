@@ -75,7 +75,7 @@ Trace RecordGolden(const Recipe& recipe, Subject& subject, int64_t block, const 
     }
   }
   golden.datasets["state_digests"] = Dataset::Of({std::ssize(state.pieces), 4}, digests);
-  golden.attributes["golden"] = kGoldenFormat;
+  golden.attributes["golden"] = std::string(kGoldenFormat);
   golden.attributes["start"] = std::to_string(recipe.start);
   golden.attributes["fingerprint"] = Hex(Fingerprint(*model.checkpoint, knobs.cache_dir));
   golden.attributes["model"] = PortableName(model);

@@ -22,6 +22,7 @@ constexpr double kLongPrefillBudgets = 6;
 constexpr double kSharedStreamsShare = 0.45;
 constexpr double kOtherStreamsShare = 0.2;
 constexpr double kCheapStreamShare = 0.01;
+constexpr double kSideBySideShare = 0.6;  // Of the time that streams take one after the other.
 constexpr int64_t kLongestPrefillBlock = 65536;
 constexpr double kPrefillBlockSeconds = 30;
 constexpr const char* kOverBudget =
@@ -352,14 +353,12 @@ int64_t CheckPlan::LongPrefillBlock() const {
 }
 
 double CheckPlan::Seconds(const Speeds& speeds) const {
+  const std::map<TokenStream, int64_t> ahead = LengthsToComputeAhead();
   double reference = 0;
   for (const auto& [stream, length] : reference_lengths_)
-    reference += ReferenceWork(stream, 0, length);
+    reference += ReferenceWork(stream, 0, length) * (ahead.contains(stream) ? kSideBySideShare : 1);
   double engine = long_prefill_work_;
   for (const Case& c : cases_) engine += Runs(c) ? EngineWork(c) : 0;
-  if (std::getenv("LOCKSTEP_DEBUG"))
-    fmt::print("ref {:.3g} at {:.3g}, engine {:.3g} at {:.3g}\n", reference, speeds.reference,
-               engine, speeds.engine);
   return reference / speeds.reference + engine / speeds.engine;
 }
 

@@ -1,0 +1,30 @@
+"""lockstep's worker behind a filter, as another engine: `proxy_engine.py PROGRAM OPTION...`."""
+
+import argparse
+import json
+import subprocess
+import sys
+
+parser = argparse.ArgumentParser()
+parser.add_argument("program")
+parser.add_argument("--can", type=lambda text: text.split(","), help="all that it offers")
+parser.add_argument("--name", default="proxy")
+parser.add_argument("--refuse-probes", action="store_true")
+parser.add_argument("--log", type=argparse.FileType("a"), help="gets each request")
+options = parser.parse_args()
+
+worker = subprocess.Popen(
+    [options.program, "worker"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+)
+for line in sys.stdin:
+    request = json.loads(line)
+    if options.log:
+        print(line, end="", file=options.log, flush=True)
+    if options.refuse_probes and "/probes/" in request.get("model", ""):
+        reply = {"id": request["id"], "error": "unsupported shape"}
+    else:
+        print(line, end="", file=worker.stdin, flush=True)
+        reply = json.loads(worker.stdout.readline())
+    if "can" in reply:
+        reply |= {"name": options.name, "can": options.can or reply["can"]}
+    print(json.dumps(reply), flush=True)
