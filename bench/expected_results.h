@@ -47,8 +47,8 @@ struct ExpectedResult {
 
 Digest DigestOf(const State& state);
 
-// Works the answers out with a sound engine on the CPU, in long feeds and with the usual knobs. The
-// reference does the last tokens of each again.
+// Works the answers out with a correct engine on the CPU, in long feeds and with the usual knobs.
+// The reference does the last tokens of each again.
 class ExpectedResults {
  public:
   // `busy` is called now and then during long work.

@@ -1,4 +1,4 @@
-// Holds a candidate to a baseline engine, to a stored report, and to goldens.
+// Compares a candidate with a baseline engine, with a stored report, and with goldens.
 #ifndef LOCKSTEP_BENCH_GATE_H_
 #define LOCKSTEP_BENCH_GATE_H_
 

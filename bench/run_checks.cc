@@ -98,7 +98,7 @@ void CheckAgainstNoise(const Config& config, ExpectedResults& expected_results,
     widest_noise = std::max(widest_noise, Gap(row(ours, i), row(rounded_otherwise, i)));
     elsewhere.push_back(i == last_timed ? 1 : Gap(row(ours, last_timed), row(ours, i)));
   }
-  // The median of a few rows is too wild to judge.
+  // The median of a few rows varies too much to decide anything.
   constexpr int64_t kLeastRows = 8;
   if (std::ssize(got) >= kLeastRows * config.vocab &&
       theirs.Over(noise) > LogitDistance::kFailRatio)

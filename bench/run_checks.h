@@ -1,4 +1,4 @@
-// Holds what a timed run gave to the answer key.
+// Compares what a timed run gave with the expected results.
 #ifndef LOCKSTEP_BENCH_RUN_CHECKS_H_
 #define LOCKSTEP_BENCH_RUN_CHECKS_H_
 

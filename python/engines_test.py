@@ -103,6 +103,6 @@ def test_a_missing_package_gets_one_line(tmp_path):
     environment = os.environ | {"PYTHONPATH": f"{tmp_path}:{ROOT / 'python'}"}
     result = run(sys.executable, "-B", "-m", "lockstep.engines.mlx_vlm", env=environment)
     (line,) = result.stderr.splitlines()
-    assert result.returncode == 127
+    assert result.returncode == 2
     assert "libmlx.so is missing" in line
     assert "pip install mlx-vlm" in line

@@ -19,7 +19,7 @@ namespace lockstep {
 enum class Against {
   kReference,
   kColdRun,  // The subject's own, in one feed: used where the reference would take too long.
-  // For an outside engine.
+  // For an external engine.
   kProbe,   // lockstep's engine, within the probe's tolerance.
   kItself,  // Its own bits, for the same schedule.
   kNoise,   // lockstep's engine, beside the noise of rounding.
@@ -72,7 +72,7 @@ struct CaseResult {
   double seconds = 0;  // All of the case, comparisons included.
 
   std::vector<PromptCounts> prompts;
-  std::string probe;    // For an outside engine, as are the next two.
+  std::string probe;    // For an external engine, as are the next two.
   double nearness = 0;  // Its largest error, as a share of what is allowed.
   std::string log_end;
 

@@ -16,7 +16,7 @@ std::string CheckSummary(const CheckReport& report);
 // The first of each suite.
 std::vector<Failure> FirstFailures(const CheckReport& report);
 
-// For an outside engine. Trials with other schedules than the first's get a grid of their own.
+// For an external engine. Probes with other schedules than the first's get a grid of their own.
 std::vector<Table> OutsideGrids(const CheckReport& report);
 std::string OutsideGridText(const CheckReport& report);
 std::string OutsideRemarks(const CheckReport& report);

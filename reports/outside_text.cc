@@ -1,4 +1,4 @@
-// The report on an outside engine: a row for each probe, and a column for each schedule.
+// The report on an external engine: a row for each probe, and a column for each schedule.
 #include <fmt/format.h>
 
 #include <algorithm>

@@ -20,7 +20,7 @@ struct Provenance {
   std::string command;
   std::string commit;
   std::string cpu;
-  std::string isa;  // Empty for an outside engine that does not tell.
+  std::string isa;  // Empty for an external engine that does not tell.
   int64_t threads = 0;
   int64_t ranks = 1;
   std::string model;

@@ -1,6 +1,6 @@
 """Measures `lockstep serve`: the first token with and without a hit, and memory under load.
 
-Every reply is held to the one that a server without a cache gives to that request alone.
+Every reply is compared with the one that a server without a cache gives to that request alone.
 """
 
 import argparse

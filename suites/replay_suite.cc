@@ -30,7 +30,7 @@ CaseBuilder AfterPrefix(const Scope& scope, int64_t block, int64_t parity, const
   return builder;
 }
 
-// From the snapshots that the one pass leaves on its way.
+// From the snapshots that the long prefill leaves on its way.
 void AddPowersOfTwo(const Scope& scope, std::vector<Case>& cases) {
   std::set<int64_t> positions = {scope.context.tokens};
   for (int64_t power = 512; power < scope.context.tokens; power *= 2) {

@@ -15,17 +15,17 @@ struct Context {
   bool planted = false;
   bool may_be_planted = false;  // If the model is too large to feed it.
 
-  // Too long for the reference to go all the way. The subject goes there in one pass.
+  // Too long for the reference to go all the way. The subject goes there in one long prefill.
   bool long_fed() const { return !planted && tokens > 8192; }
 };
 
-// Part of a line.
+// Part of a token stream.
 struct TokenRange {
   int64_t start;
   int64_t length;
 };
 
-// One context. Its cases share a line, so the reference runs along it once.
+// One context. Its cases share a token stream, so the reference runs along it once.
 struct Scope {
   const Model& model;
   const Config& config;
@@ -39,7 +39,7 @@ struct Scope {
   int64_t length = 0;  // How many tokens the reference computes here.
   bool named = false;  // The suite was asked for by name, and may take longer.
 
-  // Whether its lines start in the middle of a sequence.
+  // Whether its token streams start in the middle of a sequence.
   bool midway() const { return context.planted || context.long_fed(); }
   // Far out a token takes milliseconds and a state is tens of megabytes, so suites do less there.
   bool far() const { return midway() && context.tokens > 1 << 17; }

@@ -1,4 +1,4 @@
-"""bench, sweep and gate. How well the gate judges speed is measured, not tested."""
+"""bench, sweep and gate. How well the gate compares speeds is measured, not tested."""
 
 import csv
 import json

@@ -88,7 +88,7 @@ TEST(Check, RandomFailsOnABrokenEngine) {
               HasSubstr("of seed 0: in a "));
 }
 
-// Goes wrong only in a feed of thousands of tokens, which no case but the one pass has.
+// Goes wrong only in a feed of thousands of tokens, which no case but the long prefill has.
 class SpoilsAnOldRow final : public SubjectWrapper {
  public:
   using SubjectWrapper::SubjectWrapper;

@@ -52,7 +52,7 @@ def test_bench_shows_the_device(lockstep, gemm):
 
 
 @pytest.mark.full
-def test_cublas_is_judged_as_an_outside_engine(lockstep):
+def test_cublas_is_checked_as_an_external_engine(lockstep):
     options = ("--suites", "routing", "--blocks", "7", "--minutes", "2")
     report = lockstep.report(*options, DSV41_BACKEND="cuda-sim", DSV41_GEMM="cublas")
     assert {case.get("against") for case in report["cases"]} <= {"probe", "itself", None}

@@ -51,9 +51,9 @@ def test_a_dump_without_rounding_is_near_but_one_wrong_row_is_not(lockstep, tiny
 
 
 def test_the_revisions_are_told_apart(lockstep, tiny):
-    judge = ("diff", tiny / "published-original.h5", "--model", tiny, "--strict")
-    lockstep(*judge, "--revision", "original")
-    assert "attn_out" in lockstep(*judge, status=1).stdout.splitlines()[-1]
+    diff = ("diff", tiny / "published-original.h5", "--model", tiny, "--strict")
+    lockstep(*diff, "--revision", "original")
+    assert "attn_out" in lockstep(*diff, status=1).stdout.splitlines()[-1]
 
 
 @pytest.mark.parametrize("dataset", ["layers/2/q", "layers/3/index_ids", "logits"])

@@ -89,7 +89,7 @@ bool RaceOpenBlas(benchmark::State& state, const std::string& isa, Format format
                 : cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, tokens, outputs, cols, 1,
                               product.x.data, cols, unpacked.data(), cols, 0, y.data(), outputs);
   };
-  // Reading the memory also empties the caches for the next turn.
+  // Reading the memory also empties the caches for the next iteration.
   const std::vector<double> rates =
       TimeSideBySide(state, {staged.Enter(tokens * weights),
                              {blas, static_cast<double>(tokens * weights)},

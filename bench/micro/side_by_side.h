@@ -1,4 +1,4 @@
-// Times things side by side. The machine is noisy, so only ratios within one race mean much.
+// Times things side by side. The machine is noisy, so only ratios within one comparison mean much.
 #ifndef LOCKSTEP_BENCH_MICRO_SIDE_BY_SIDE_H_
 #define LOCKSTEP_BENCH_MICRO_SIDE_BY_SIDE_H_
 

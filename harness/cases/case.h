@@ -1,4 +1,4 @@
-// A case is plain data: a line of tokens, and one way of feeding it.
+// A case is plain data: a stream of tokens, and one way of feeding it.
 #ifndef LOCKSTEP_HARNESS_CASES_CASE_H_
 #define LOCKSTEP_HARNESS_CASES_CASE_H_
 
@@ -18,7 +18,7 @@ namespace lockstep {
 struct TokenStream {
   int64_t start = 0;
   uint64_t seed = 0;
-  // Where the state at a start above 0 comes from: the subject's one pass along the line from 0,
+  // Where the state at a start above 0 comes from: the subject's long prefill of the stream from 0,
   // which this one then continues, or else planting.
   bool fed = false;
 
@@ -31,12 +31,13 @@ struct TokenStream {
 
 struct Step {
   enum class Kind {
-    // Go to the line's start, in the same buffers, and then `count` tokens on. Past position 0 the
-    // judge's state after them is written, if it has one; otherwise they are fed.
+    // Go to the stream's start, in the same buffers, and then `count` tokens on. Past position 0
+    // the
+    // comparison's state after them is written, if it has one; otherwise they are fed.
     kBegin,
     kBeginOther,  // Go to that position with another planted state, or reset.
-    kFeed,        // The line's next `count` tokens.
-    kStray,       // `count` tokens, of which only the first `kept` are the line's.
+    kFeed,        // The stream's next `count` tokens.
+    kStray,       // `count` tokens, of which only the first `kept` are the stream's.
     kSave,
     kRestore,
     kRestoreDamaged,  // The snapshot with a bit flipped near its end: refused, and nothing changes.
@@ -59,16 +60,16 @@ struct Case {
   TokenStream stream;
   Knobs knobs;
   std::vector<Step> steps;
-  // Changes to the shape of toy, as JSON, if the case brings its own model. The line's seed makes
+  // Changes to the shape of toy, as JSON, if the case brings its own model. The stream's seed makes
   // the weights.
   std::string shape;
   std::string probe{};     // For an external engine: the group whose text and checkpoint it uses.
   std::string left_out{};  // Why it is not run, if so.
   bool needs_reference = false;  // The subject's own cold prefill would show nothing here.
   bool cold_run = false;  // The reference would take too long, so that prefill stands in for it.
-  bool long_prefill = false;  // It stands for the one pass itself, as that goes along the line.
+  bool long_prefill = false;  // It stands for the long prefill itself.
 
-  // How many of the line's tokens it uses.
+  // How many of the stream's tokens it uses.
   int64_t Length() const;
   // One past the farthest position that it reaches.
   int64_t End() const;
@@ -92,9 +93,9 @@ std::string StepCircumstances(const Case& c, size_t index, int64_t position);
 // Follows where each step leaves the subject.
 class StepCursor {
  public:
-  // Tokens since the line's start.
+  // Tokens since the stream's start.
   int64_t offset() const { return here_.offset; }
-  // Whether they are all the line's own.
+  // Whether they are all the stream's own.
   bool on_stream() const { return here_.on_stream; }
 
   bool CanTake(const Step& step) const;

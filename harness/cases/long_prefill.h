@@ -1,4 +1,4 @@
-// The subject's one pass along a long line, from which fed lines start.
+// The subject's prefill of a whole long context. Cases at far positions start from its snapshots.
 #ifndef LOCKSTEP_HARNESS_CASES_LONG_PREFILL_H_
 #define LOCKSTEP_HARNESS_CASES_LONG_PREFILL_H_
 
@@ -26,9 +26,9 @@ class LongPrefill {
   const StartState* StartAt(int64_t start) const;
   void Forget(int64_t start);
 
-  // The pass stands at the end of `c`'s line, along which `comparison` has gone from the pass's own
-  // state. Compares the two, and checks that no compressed row or key has changed since the last
-  // call.
+  // The pass stands at the end of `c`'s stream, along which `comparison` has gone from the pass's
+  // own state. Compares the two, and checks that no compressed row or key has changed since the
+  // last call.
   CaseResult Verify(const Case& c, const ExactComparison& comparison);
 
  private:

@@ -14,7 +14,7 @@ namespace lockstep {
 Case Diagnoser::Diagnose(const Case& c, const std::string& file_stem, double seconds,
                          CaseResult& failure) {
   const Stopwatch stopwatch;
-  // Each try at a hang would take the whole of the patience.
+  // Each try at a hang would take the whole timeout.
   if (failure.failure == FailureKind::kHang) seconds = 0;
   std::optional<CaseResult> last;
   const auto fails = [&](const Case& trial) {

@@ -12,7 +12,7 @@ namespace {
 
 constexpr int64_t kReplayStretch = 16384;
 
-// The state at the line's start has to be fed again.
+// The state at the stream's start has to be fed again.
 CaseResult RunAfterFeeding(const RunContext& context, const Case& c, bool locate) {
   LongPrefill pass(context, c.knobs, c.stream.seed, {c.stream.start}, kReplayStretch);
   bool arrived = false;

@@ -33,7 +33,7 @@ class Replayer {
   double least_timeout_;
   ScratchFolder scratch_;
   std::map<std::pair<std::string, uint64_t>, Model> own_models_;
-  // The last two, as shrinking goes back and forth between a line and the next to try.
+  // The last two, as shrinking goes back and forth between a token stream and the next to try.
   struct Computed {
     TokenStream stream;
     std::string shape;

@@ -7,7 +7,7 @@
 namespace lockstep {
 
 KernelRow CheckKernel(const KernelCase& c, const Knobs& knobs, int64_t runs) {
-  // The CPU's vector kernels are held to its scalar ones.
+  // The CPU's vector kernels are compared with its scalar ones.
   Knobs trusted = OnThisCpu(knobs);
   trusted.isa = knobs.backend == "cpu" ? "scalar" : "best";
   const auto cpu = MakeBackend(trusted);

@@ -1,4 +1,4 @@
-// What outside engines print.
+// What external engines print.
 #ifndef LOCKSTEP_HARNESS_PROTOCOL_ENGINE_LOG_H_
 #define LOCKSTEP_HARNESS_PROTOCOL_ENGINE_LOG_H_
 

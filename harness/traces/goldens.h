@@ -16,7 +16,7 @@ std::set<Path> GoldenFiles(const std::vector<std::string>& paths, std::vector<st
 
 struct GoldenResult {
   bool holds;
-  std::string detail;  // What was held to it, or where the first of those parts from it.
+  std::string detail;  // What was compared with it, or where the first of those differs.
 };
 
 // Tries the engine on each instruction set, whole and step by step, and the reference. `model` is

@@ -287,11 +287,11 @@ class StageComparison final : public Tap {
 }  // namespace
 
 std::vector<StageScore> CompareStages(const Model& model, const Trace& trace) {
-  StageComparison judge(model.config(), trace);
+  StageComparison comparison(model.config(), trace);
   const auto reference = ReferenceSubject(model, {}, Numerics::kPublished);
-  reference->Watch(&judge);
+  reference->Watch(&comparison);
   reference->Feed(trace.List("tokens"), Logits::kNone);
-  return judge.Scores();
+  return comparison.Scores();
 }
 
 }  // namespace lockstep

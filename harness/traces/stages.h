@@ -1,4 +1,4 @@
-// Judges a foreign trace stage by stage. The reference computes each stage from the trace's own
+// Checks a foreign trace stage by stage. The reference computes each stage from the trace's own
 // inputs, so that differences in rounding cannot pile up.
 #ifndef LOCKSTEP_HARNESS_TRACES_STAGES_H_
 #define LOCKSTEP_HARNESS_TRACES_STAGES_H_

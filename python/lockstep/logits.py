@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 
 def logit_rows(logits: Any, *, fed: int, vocab: int, every_row: bool) -> NDArray[np.float32]:
-    """The rows of all `fed` tokens, or of the last. NaN passes, for the harness to judge."""
+    """The rows of all `fed` tokens, or of the last. NaN passes, for the harness to find."""
     if not hasattr(logits, "shape"):
         raise TypeError(f"the logits are a {type(logits).__name__}, not an array")
     shape = tuple(logits.shape)

@@ -73,9 +73,9 @@ FuzzTarget NpyTarget(const Path& file) {
 }
 
 // Its output is given, whatever it is asked.
-class Recital final : public Peer {
+class RecordedPeer final : public Peer {
  public:
-  Recital(std::string_view output, Path logits, int64_t vocab)
+  RecordedPeer(std::string_view output, Path logits, int64_t vocab)
       : output_(output), logits_(std::move(logits)), row_(vocab) {}
 
   void Exchange(std::string_view /*request*/, double /*seconds*/,
@@ -113,9 +113,10 @@ FuzzTarget RepliesTarget(const Model& model) {
       std::string(seed).insert(seed.find(R"(2,"exact")"), "1000000000000000000");
   return {"replies", {seed, boasting}, [model](std::string_view input) {
             Launcher launcher("", std::nullopt, "");
-            RemoteSubject engine(launcher, *model.checkpoint,
-                                 std::make_unique<Recital>(input, launcher.exchange / "logits.npy",
-                                                           model.config().vocab));
+            RemoteSubject engine(
+                launcher, *model.checkpoint,
+                std::make_unique<RecordedPeer>(input, launcher.exchange / "logits.npy",
+                                               model.config().vocab));
             engine.Reset();
             engine.Feed(std::array{1, 2}, Logits::kLast);
             engine.Save("snapshot");

@@ -21,7 +21,7 @@ except ImportError as error:
         "run: pip install mlx-vlm 'mlx[cpu]'",
         file=sys.stderr,
     )
-    sys.exit(127)  # As the shell does, so that the check reports it as a command that cannot run.
+    sys.exit(2)  # The check then reports a command that cannot run.
 
 # The disk cache files an entry under a hash and a list of tokens, which may not be empty. A
 # snapshot's folder holds only one entry, so any will do.
