@@ -11,7 +11,7 @@ TEXT = np.random.default_rng(0).integers(0, 384, 3000).tolist()
 
 
 def prompt(lockstep, tokens, **knobs):
-    """In a process of its own. Compares the logits with a cold run, and returns the tokens reused."""
+    """In a new process. Compares the logits with a cold run, and returns the tokens reused."""
     out, cold = lockstep.folder / "a.npy", lockstep.folder / "b.npy"
     with lockstep.worker(**knobs) as client:
         assert "prompt" in client.ask("open", protocol=1, model="toy")["can"]
