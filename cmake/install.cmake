@@ -16,7 +16,8 @@ install(DIRECTORY docs TYPE DOC)
 # engine/engine.h, and the headers of the types that it names.
 set(headers ${CMAKE_INSTALL_INCLUDEDIR}/lockstep)
 install(DIRECTORY base model kernels engine DESTINATION ${headers} FILES_MATCHING PATTERN *.h
-        REGEX "/(test_[a-z]+\\.h|kernels/cpu|kernels/cuda)$" EXCLUDE)
+        REGEX "/(test_[a-z]+\\.h|kernels/cpu|kernels/cuda)$" EXCLUDE
+        REGEX "/base/(janitor|memory_gauge|signals|supervisor)\\.h$" EXCLUDE)
 install(TARGETS lockstep_model lockstep_kernels lockstep_engine EXPORT lockstep
         INCLUDES DESTINATION ${headers})
 

@@ -25,6 +25,7 @@ def try_prefix(lockstep, prefix, tokenizer):
     assert lockstep("--version").stdout.startswith(f"lockstep {package.__version__},")
     assert (prefix / "share/doc/lockstep/LICENSE").read_text() == (ROOT / "LICENSE").read_text()
     assert not list(prefix.rglob("*_test.*"))
+    assert {path.stem for path in (prefix / "include/lockstep/base").iterdir()} == {*MOVED_HEADERS}
     assert f"pass {prefix}/share/lockstep/golden/data/toy.h5" in lockstep("golden", "verify").stdout
     text = ("generate", "Hello", "--max-tokens", "5", "--tokenizer", tokenizer, "--python")
     assert lockstep(*text, sys.executable).stdout.strip()
