@@ -26,7 +26,7 @@ std::vector<std::string> SplitValues(std::string_view list) {
   return values;
 }
 
-// A value that does not start with a digit and hold two dots, such as a path, is no range.
+// A value that does not start with a digit and hold two dots, such as a path, is not a range.
 std::vector<std::string> Expanded(const std::string& name, std::string_view value) {
   const size_t dots = value.find("..");
   const std::optional<int64_t> first = ReadCount(value.substr(0, dots));
@@ -38,8 +38,8 @@ std::vector<std::string> Expanded(const std::string& name, std::string_view valu
   const int64_t step =
       sign == std::string_view::npos ? 1 : ReadCount(value.substr(sign + 1)).value_or(0);
   if (!first || last < *first || step < (times ? 2 : 1) || (times && *first == 0))
-    Refuse("{}: '{}' is no ascending range of counts, such as 1..4, 0..64+16 or 512..4k*2", name,
-           Excerpt(value));
+    Refuse("{}: '{}' is not an ascending range of counts, such as 1..4, 0..64+16 or 512..4k*2",
+           name, Excerpt(value));
   std::vector<std::string> values;
   for (int64_t at = *first; values.size() <= kMostSettings; at = times ? at * step : at + step) {
     values.push_back(std::to_string(at));

@@ -25,7 +25,7 @@ TEST(Axes, ListsAndRangesMakeAProduct) {
 TEST(Axes, BadOnesAreRefused) {
   for (const char* range :
        {"A=4..1", "A=1..4*1", "A=0..4*2", "A=1..4+0", "A=1..", "A=1..x", "A=0.5..1.5"})
-    EXPECT_REFUSED(ParseAxes({range}), "no ascending range");
+    EXPECT_REFUSED(ParseAxes({range}), "not an ascending range");
   EXPECT_REFUSED(ParseAxes({"A=1,,2"}), "is empty");
   EXPECT_REFUSED(ParseAxes({"A;B=1"}), "not a variable");
   EXPECT_REFUSED(ParseAxes({"A=1", "A=2"}), "twice");

@@ -152,7 +152,7 @@ Knobs ReadKnobs(const Environment& environment, std::vector<std::string>& warnin
         kTable, {}, [&](const Knob& knob) { return EditDistance(name, knob.name); });
     if (nearest.name != name) {
       warnings.push_back(
-          fmt::format("{} is no knob; the nearest is {}", Excerpt(name), nearest.name));
+          fmt::format("{} is not a knob; the nearest is {}", Excerpt(name), nearest.name));
       continue;
     }
     nearest.Set(knobs, value);

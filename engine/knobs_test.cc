@@ -20,7 +20,7 @@ TEST(Knobs, ComeFromTheEnvironment) {
 TEST(Knobs, AnUnknownNameGetsTheNearest) {
   std::vector<std::string> warnings;
   ReadKnobs({{"DSV41_THREDS", "3"}}, warnings);
-  EXPECT_THAT(warnings, ElementsAre("DSV41_THREDS is no knob; the nearest is DSV41_THREADS"));
+  EXPECT_THAT(warnings, ElementsAre("DSV41_THREDS is not a knob; the nearest is DSV41_THREADS"));
 }
 
 TEST(Knobs, ABadValueIsAnError) {

@@ -26,7 +26,7 @@ const Fault* FindFault(std::string_view name) {
 SubjectMaker EngineWithFault(std::string_view name, const std::shared_ptr<WorkCounts>& work) {
   const Fault* const fault = FindFault(name);
   if (fault == nullptr && !name.empty())
-    Refuse("'{}' is no fault that can be planted here; 'lockstep faults --list' names them",
+    Refuse("'{}' is not a fault that can be planted here; 'lockstep faults --list' names them",
            Excerpt(name));
   return [fault, work](const Model& model, const Knobs& knobs) {
     const Seams seams = fault == nullptr ? Seams() : fault->seams(model.config(), knobs);

@@ -68,7 +68,8 @@ Dataset ReadNpy(const Path& path) {
   constexpr std::array kTypes = {"<f2", "<f4", "<f8", "|i1", "<i2",
                                  "<i4", "<i8", "|u1", "<u2", "<u4"};
   if (std::ranges::count(kTypes, type) == 0) {
-    Refuse("{}: its type '{}' is no little-endian float or integer", path.string(), Excerpt(type));
+    Refuse("{}: its type '{}' is not a little-endian float or integer", path.string(),
+           Excerpt(type));
   }
   const size_t size = type[2] - '0';
   Dataset dataset{NpyShape(NpyField(header, "shape")), type[1] != 'f', {}};

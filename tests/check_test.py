@@ -106,7 +106,7 @@ def test_progress_shows_only_on_a_terminal(lockstep):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        (["--suites", "rop"], "'rop' is no suite"),
+        (["--suites", "rop"], "'rop' is not a suite"),
         (["--blocks", "0"], "--blocks"),
         (["--contexts", "2m"], "past the model's context"),
         (["--contexts", "4k:made"], ":fed or :planted"),

@@ -29,7 +29,7 @@ pid_t StartCommand(char** argv, const Environment& environment, const Path& rela
   if (child > 0) return child;
   prctl(PR_SET_PDEATHSIG, SIGTERM);
   signals.Release();
-  // It is no rank, and neither is any engine that it starts.
+  // It is not a rank, and neither is any engine that it starts.
   for (const auto& [name, value] : environment) {
     if (name.starts_with("OMPI_") || name.starts_with("PMI")) unsetenv(name.c_str());
   }

@@ -1,4 +1,5 @@
-// What rank 0 and the other ranks say to each other. They are the same build, so this is no format.
+// What rank 0 and the other ranks say to each other. They are the same build, so this is not a
+// format.
 //
 // An engine connects to the relay, and is told the number of ranks. In each round it then writes
 // one message for each other rank, and reads a reply to each that was not empty.

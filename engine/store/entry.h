@@ -32,7 +32,7 @@ struct EntryName {
   int64_t end;
   EntryKind kind;
 
-  // Nothing for a file that is no entry.
+  // Nothing for a file that is not an entry.
   static std::optional<EntryName> Parse(std::string_view file_name);
   std::string FileName() const;
   int64_t start() const {

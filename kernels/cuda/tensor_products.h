@@ -7,8 +7,8 @@
 
 namespace lockstep::cuda {
 
-// False, with nothing done, for an operation that is no such product. That of experts waits for the
-// device, to read their counts.
+// False, with nothing done, for an operation that is not such a product. That of experts waits for
+// the device, to read their counts.
 bool RunOnTensorCores(const op::Op& operation, Device& device, Scratch& scratch);
 
 }  // namespace lockstep::cuda

@@ -43,7 +43,7 @@ std::vector<std::string> ChosenSuites(const Config& config, const CheckOptions& 
   for (const Suite& suite : kSuites) known.emplace_back(suite.name);
   for (const std::string& name : options.suites) {
     if (std::ranges::count(known, name) > 0) continue;
-    Refuse("--suites: '{}' is no suite; there are {}", Excerpt(name), fmt::join(known, ", "));
+    Refuse("--suites: '{}' is not a suite; there are {}", Excerpt(name), fmt::join(known, ", "));
   }
   std::erase_if(known, [&](const std::string& name) {
     return !options.suites.empty() && std::ranges::count(options.suites, name) == 0;
