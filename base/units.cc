@@ -57,6 +57,10 @@ std::string WithCommas(int64_t count) {
   return text;
 }
 
+std::string WithNoun(int64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", WithCommas(count), noun, count == 1 ? "" : "s");
+}
+
 std::string ByteSize(int64_t bytes) {
   constexpr std::array kUnits = {"B", "KiB", "MiB", "GiB", "TiB"};
   auto size = static_cast<double>(bytes);

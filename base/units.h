@@ -21,6 +21,8 @@ std::string ShortCount(int64_t count);
 
 // "1,048,576".
 std::string WithCommas(int64_t count);
+// "1 row" or "1,024 rows".
+std::string WithNoun(int64_t count, std::string_view noun);
 // "1.25 MiB".
 std::string ByteSize(int64_t bytes);
 

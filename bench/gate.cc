@@ -57,8 +57,8 @@ GateReport RunGate(const Model& model, Launcher& launcher, const GateOptions& ga
     if (launcher.signals.Came()) throw Interrupted();
     options.progress(report.exact.size(), gate.goldens.size(), golden.filename());
     const GoldenResult result = VerifyGolden(golden, "", options.knobs);
-    report.exact.push_back(
-        {"golden", golden.filename(), PassIf(result.holds), result.holds ? "" : result.detail});
+    report.exact.push_back({"golden", golden.filename(), result.status,
+                            result.status == Status::kPass ? "" : result.detail});
   }
   TakePairs(report, sampler, gate, options.repeats);
   std::vector<BenchRow*> rows;
@@ -66,7 +66,8 @@ GateReport RunGate(const Model& model, Launcher& launcher, const GateOptions& ga
   options.RequireWhatWasNamed(rows);
   sampler.Describe(gate.candidate, report);
   if (gate.baseline) report.baseline = sampler.FactsOf(*gate.baseline);
-  if (report.baseline &&
+  const auto has_ratio = [](const GateRow& row) { return row.Ratio().has_value(); };
+  if (report.baseline && std::ranges::any_of(report.rows, has_ratio) &&
       report.baseline->can.contains("prompt") != report.engine.can.contains("prompt"))
     report.notes.emplace_back(
         "Only one of the engines takes prompts, so only its times include a prefix cache.");

@@ -72,7 +72,8 @@ StoredReport::StoredReport(const Path& path) : path_(path) {
   for (const Field& row : report["cases"].Items()) {
     const std::string outcome = row.Has("outcome") ? row["outcome"].Text() : "";
     if (outcome == Name(Outcome::kWrong) || outcome == Name(Outcome::kCrashed))
-      Refuse("{}: its row '{}' failed, so it is no standard", path_, Excerpt(row["name"].Text()));
+      Refuse("{}: its row '{}' failed, so a candidate cannot be compared with it", path_,
+             Excerpt(row["name"].Text()));
     if (outcome.empty() || outcome == Name(Outcome::kUnable) ||
         outcome == Name(Outcome::kOutOfMemory) || outcome == Name(Outcome::kUndecided))
       continue;
@@ -115,13 +116,13 @@ std::vector<ExactCase> StoredReport::Compare(const BenchRow& row) const {
   const auto found = rows_.find(name);
   if (found == rows_.end()) {
     if (!row.right()) return {};
-    return {{"golden", name, Status::kUndecided, "the stored report has no " + name}};
+    return {{"golden", name, Status::kUndecided,
+             fmt::format("the stored report has no {}; store a report that has it, or leave it out "
+                         "of --rows, --blocks and --contexts",
+                         name)}};
   }
   if (!row.right())
-    return {{"golden", name,
-             row.may_go_on() || row.samples.back().outcome == Outcome::kUndecided
-                 ? Status::kUndecided
-                 : Status::kFail,
+    return {{"golden", name, row.IsCutShort() ? Status::kUndecided : Status::kFail,
              "the stored report has this row, and now: " + row.Trouble()}};
   const Row& stored = found->second;
   const Json json = RowJson(row, "");

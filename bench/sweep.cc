@@ -37,8 +37,8 @@ EngineCommand With(EngineCommand engine_command, const Assignments& assignments)
 }
 
 // False if time ran out.
-bool TakeRounds(SweepReport& report, Sampler& sampler, const EngineCommand& engine_command,
-                int64_t repeats, Journal& journal) {
+bool TakeRounds(SweepReport& report, Sampler& sampler, Launcher& launcher,
+                const EngineCommand& engine_command, int64_t repeats, Journal& journal) {
   const size_t count = report.settings.size();
   for (int64_t round = 0; round < repeats; ++round) {
     for (size_t n = 0; n < count; ++n) {
@@ -50,14 +50,17 @@ bool TakeRounds(SweepReport& report, Sampler& sampler, const EngineCommand& engi
         BenchRow& row = setting.rows[r];
         if (std::ssize(row.samples) > round) continue;
         if (!sampler.HasTime()) return false;
+        // The engine may refuse this setting's values, though it has started with others.
+        if (r == 0 && row.samples.empty()) launcher.started.erase(engine_command.command);
         try {
           sampler.Take(With(engine_command, setting.assignments), row, round * count + n,
                        repeats * count);
         } catch (const EngineMissing& missing) {
           if (!sampler.AnyStarted() && journal.recovered() == 0 && n + 1 == count) throw;
           Sample& sample = row.samples.emplace_back();
-          sample.outcome = Outcome::kCrashed;
-          sample.detail = missing.what();
+          sample.outcome = Outcome::kUndecided;
+          sample.detail =
+              fmt::format("with {}, {}", AssignmentsText(setting.assignments), missing.what());
         }
         // The cause of a crash may be gone by the next start, so that tries again.
         const Sample& sample = row.samples.back();
@@ -82,14 +85,14 @@ void RunSweep(const Model& model, Launcher& launcher, const EngineCommand& engin
   Journal journal(options.out, IdentityOf(report, sampler, engine_command, options.probes),
                   report.settings);
   if (journal.recovered() > 0)
-    report.notes.push_back(fmt::format("It went on from {} runs of an earlier start.",
-                                       WithCommas(static_cast<int64_t>(journal.recovered()))));
+    report.notes.push_back(fmt::format("It went on from {} of an earlier start.",
+                                       WithNoun(static_cast<int64_t>(journal.recovered()), "run")));
   const std::string kept =
       fmt::format("The runs so far are in {}, and the same command goes on from them.",
                   journal.path().lexically_normal().string());
   bool whole = false;
   try {
-    whole = TakeRounds(report, sampler, engine_command, options.repeats, journal);
+    whole = TakeRounds(report, sampler, launcher, engine_command, options.repeats, journal);
   } catch (const Interrupted&) {
     fmt::print(stderr, "\n{}\n", kept);
     throw;
@@ -103,7 +106,7 @@ void RunSweep(const Model& model, Launcher& launcher, const EngineCommand& engin
   });
   if (!whole) {
     report.notes.push_back(kept);
-    report.missing.emplace_back("the deadline passed; give more --minutes, or leave that flag out");
+    report.missing.emplace_back(kDeadlinePassed);
   }
   const auto right = std::ranges::find(report.settings, true, &Setting::right);
   sampler.Describe(

@@ -57,19 +57,22 @@ Verdict RecordGoldens(const GoldenFlags& flags, bool standard, const Knobs& knob
 }
 
 Verdict VerifyGoldens(const GoldenFlags& flags, const Knobs& knobs) {
-  std::vector<std::string> empty;
+  std::vector<std::string> empty, missing;
   std::vector<Status> statuses;
   for (const Path& file :
        GoldenFiles(flags.paths.empty() ? std::vector{StandardGoldens()} : flags.paths, empty)) {
     const GoldenResult result = VerifyGolden(file, flags.verify_model, knobs);
-    fmt::print("{} {}: {}\n", result.holds ? "pass" : "FAIL", file.string(), result.detail);
-    statuses.push_back(PassIf(result.holds));
+    fmt::print("{} {}: {}\n", result.status == Status::kFail ? "FAIL" : Name(result.status),
+               file.string(), result.detail);
+    statuses.push_back(result.status);
+    if (result.status == Status::kUndecided) missing.push_back(result.detail);
   }
-  const std::string counts = fmt::format(
-      "{} of {} goldens match", std::ranges::count(statuses, Status::kPass), statuses.size());
+  const std::string counts =
+      fmt::format("{} of {} passed", std::ranges::count(statuses, Status::kPass),
+                  WithNoun(std::ssize(statuses), "golden"));
   statuses.insert(statuses.end(), empty.size(), Status::kUndecided);
-  fmt::print("{}: {}{}\n", UppercaseName(VerdictOf(statuses)), counts,
-             ReasonsText("No .h5 file was found in", empty));
+  fmt::print("{}: {}{}{}\n", UppercaseName(VerdictOf(statuses)), counts,
+             ReasonsText("Missing", missing), ReasonsText("No .h5 file was found in", empty));
   return VerdictOf(statuses);
 }
 

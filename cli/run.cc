@@ -72,7 +72,7 @@ Action RunCommand(CLI::App& app) {
       if (!flags->subject.IsReference() && !knobs.exact()) trace.attributes["gemm"] = knobs.gemm;
     }
     WriteTrace(trace, flags->out);
-    fmt::print("{}: {} tokens, {} datasets\n", flags->out, WithCommas(std::ssize(tokens)),
+    fmt::print("{}: {}, {} datasets\n", flags->out, WithNoun(std::ssize(tokens), "token"),
                trace.datasets.size());
     if (HoldsNan(trace)) {
       fmt::print(stderr, "lockstep: warning: the logits hold a NaN; are the weights intact?\n");

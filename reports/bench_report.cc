@@ -138,8 +138,8 @@ Document DocumentOf(const BenchReport& report) {
       report,
       report.verdict(),
       fmt::format("{} in {:.0f} s{}{}",
-                  CountsText(StatusesOf(report.rows, &BenchRow::status), "rows right"),
-                  report.seconds, ReasonsText("Missing", report.missing), RowReasons(report.rows)),
+                  CountsText(StatusesOf(report.rows, &BenchRow::status), "row"), report.seconds,
+                  ReasonsText("Missing", report.missing), RowReasons(report.rows)),
       {RatesTable(report.rows), StateTable(report.rows)},
       RowPlots(report.rows),
       report.notes};

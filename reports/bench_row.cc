@@ -43,6 +43,11 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Sample, outcome, detail, location, log_end, a
 Json SampleJson(const Sample& sample) { return sample; }
 Sample SampleOf(const Json& json) { return json; }
 
+bool BenchRow::IsCutShort() const {
+  return samples.empty() || samples.back().outcome == Outcome::kOutOfMemory ||
+         samples.back().outcome == Outcome::kUndecided;
+}
+
 Status BenchRow::status() const {
   if (right()) return Status::kPass;
   const Outcome outcome = samples.empty() ? Outcome::kUndecided : samples.back().outcome;
@@ -51,8 +56,7 @@ Status BenchRow::status() const {
 }
 
 std::string BenchRow::Trouble() const {
-  return samples.empty() ? "the deadline passed; give more --minutes, or leave that flag out"
-                         : samples.back().detail;
+  return samples.empty() ? std::string(kDeadlinePassed) : samples.back().detail;
 }
 
 std::vector<double> BenchRow::Rates() const {

@@ -100,6 +100,8 @@ struct BenchRow {
   bool may_go_on() const { return samples.empty() || samples.back().outcome == Outcome::kRight; }
   // One wrong run takes away the figures of all.
   bool right() const { return !samples.empty() && may_go_on(); }
+  // The deadline or the machine kept it from a result, which says nothing about the engine.
+  bool IsCutShort() const;
   Status status() const;
   // Why it is not right.
   std::string Trouble() const;

@@ -1,6 +1,6 @@
 #include "reports/gate_report.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 
@@ -12,7 +12,7 @@ namespace {
 
 std::string Percent(double ratio) { return fmt::format("{:+.1f}%", 100 * (ratio - 1)); }
 
-bool IsBeyond(const BenchRow& row) {
+bool IsUnsupported(const BenchRow& row) {
   return !row.samples.empty() && row.samples.back().outcome == Outcome::kUnable;
 }
 
@@ -68,6 +68,65 @@ void AddExactCases(const GateReport& report, Document& document) {
     document.failures.push_back({"FAIL what must be exactly equal\n" + failed, {}});
 }
 
+// "1 row slower, 2 rows same, 5 of 5 exact cases equal". What failed comes first.
+std::string OutcomesText(const GateReport& report) {
+  std::map<Status, std::map<std::string, int64_t>> rows;
+  for (const GateRow& row : report.rows) {
+    const Status status = report.StatusOf(row);
+    std::string_view word = "undecided";
+    if (status == Status::kSkip) {
+      word = "left out";
+    } else if (row.Ratio()) {
+      word = Name(row.ChangeAt(report.threshold));
+    } else if (status != Status::kUndecided) {
+      word = IsUnsupported(row.candidate) ? "that only the baseline can run"
+                                          : Name(row.candidate.samples.back().outcome);
+    }
+    ++rows[status][std::string(word)];
+  }
+  const auto exact = [&](Status status) {
+    return std::ranges::count(report.exact, status, &ExactCase::status);
+  };
+  std::vector<std::string> parts;
+  for (const Status status : {Status::kFail, Status::kUndecided, Status::kPass, Status::kSkip}) {
+    for (const auto& [word, count] : rows[status])
+      parts.push_back(WithNoun(count, "row") + " " + word);
+    if (status == Status::kFail && exact(status) > 0)
+      parts.push_back(WithNoun(exact(status), "exact case") + " not equal");
+  }
+  if (!report.exact.empty())
+    parts.push_back(fmt::format("{} of {} equal", exact(Status::kPass),
+                                WithNoun(std::ssize(report.exact), "exact case")));
+  return fmt::format("{}", fmt::join(parts, ", "));
+}
+
+// Of a row that is undecided.
+std::string WhyUndecided(const GateReport& report, const GateRow& row) {
+  if (row.Ratio())
+    return "a change of speed takes 9 pairs or more to decide; give more --repeats and --minutes, "
+           "or a wider --threshold";
+  if (row.candidate.status() == Status::kUndecided) return row.candidate.Trouble();
+  if (row.baseline->right() || row.baseline->samples.empty()) return std::string(kDeadlinePassed);
+  return fmt::format("the baseline '{}' has no rate ({}): {}", report.baseline->name,
+                     Name(row.baseline->samples.back().outcome), row.baseline->Trouble());
+}
+
+std::string GateReasons(const GateReport& report) {
+  std::vector<std::string> missing = report.missing;
+  std::vector<std::string> left_out = report.left_out;
+  for (const GateRow& row : report.rows) {
+    if (report.StatusOf(row) == Status::kUndecided) missing.push_back(WhyUndecided(report, row));
+    if (report.StatusOf(row) == Status::kSkip) left_out.push_back(row.candidate.Trouble());
+  }
+  if (std::ranges::all_of(
+          report.rows, [&](const GateRow& row) { return report.StatusOf(row) == Status::kSkip; }))
+    missing.emplace_back("the engine can run none of the rows; give other --rows");
+  for (const ExactCase& c : report.exact) {
+    if (c.status == Status::kUndecided) missing.push_back(c.detail);
+  }
+  return ReasonsText("Missing", missing) + ReasonsText("Left out", left_out);
+}
+
 }  // namespace
 
 std::optional<Interval> GateRow::Ratio() const {
@@ -82,11 +141,9 @@ Change GateRow::ChangeAt(double threshold) const {
 
 Status GateReport::StatusOf(const GateRow& row) const {
   if (!row.baseline) return row.candidate.status();
-  // To lose an ability, or to run out of memory where the baseline does not, is a regression.
-  if (!row.candidate.may_go_on() && row.candidate.samples.back().outcome != Outcome::kUndecided &&
-      row.baseline->right())
-    return Status::kFail;
-  if (row.candidate.status() == Status::kSkip && !IsBeyond(*row.baseline))
+  // To lose an ability is a regression.
+  if (IsUnsupported(row.candidate) && row.baseline->right()) return Status::kFail;
+  if (row.candidate.status() == Status::kSkip && !IsUnsupported(*row.baseline))
     return Status::kUndecided;
   if (!row.candidate.right()) return row.candidate.status();
   const Change change = row.ChangeAt(threshold);
@@ -141,14 +198,11 @@ Document DocumentOf(const GateReport& report) {
                     {},
                     report.notes};
   std::vector<BenchRow> candidates;
-  std::map<Change, int64_t> changes;
   for (const GateRow& row : report.rows) {
     candidates.push_back(row.candidate);
     ExplainRow(row.candidate, report.baseline ? "the candidate" : "", document);
     if (row.baseline && !row.baseline->samples.empty())
       ExplainRow(*row.baseline, "the baseline", document);
-    if (row.candidate.status() != Status::kFail && !IsBeyond(row.candidate))
-      ++changes[row.ChangeAt(report.threshold)];
   }
   AddExactCases(report, document);
   ExplainChecks(candidates, document);
@@ -164,20 +218,9 @@ Document DocumentOf(const GateReport& report) {
     document.notes.push_back(fmt::format(
         "The candidate is {} and the baseline {}. A change counts from {:.3g}%.",
         with_commit(report.engine), with_commit(*report.baseline), 100 * report.threshold));
-    if (changes[Change::kUndecided] > 0)
-      document.notes.emplace_back(
-          "A row takes 9 pairs or more, and a baseline that is right. More --repeats and "
-          "--minutes, or a wider --threshold, may decide it.");
-    for (const Change change :
-         {Change::kFaster, Change::kSame, Change::kSlower, Change::kUndecided})
-      document.summary += fmt::format("{} {}, ", changes[change], Name(change));
   }
-  document.summary +=
-      fmt::format("{} wrong, {} of {} exact cases equal in {:.0f} s",
-                  std::ranges::count(candidates, Status::kFail, &BenchRow::status),
-                  std::ranges::count(report.exact, Status::kPass, &ExactCase::status),
-                  report.exact.size(), report.seconds) +
-      RowReasons(candidates) + ReasonsText("Left out", report.left_out);
+  document.summary =
+      fmt::format("{} in {:.0f} s{}", OutcomesText(report), report.seconds, GateReasons(report));
   return document;
 }
 

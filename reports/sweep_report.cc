@@ -302,12 +302,18 @@ Document DocumentOf(const SweepReport& report) {
     if (setting.status() == Status::kUndecided)
       missing.push_back(setting.FirstNotRight()->Trouble());
   }
+  if (const std::vector<size_t> front = report.Front(); !front.empty() && !report.Best()) {
+    const auto memory = [&](size_t i) { return report.MemoryOf(report.settings[i]); };
+    missing.push_back(fmt::format("no setting is within {}; give a --max-memory of more than {}",
+                                  ByteSize(report.max_memory_bytes),
+                                  ByteSize(memory(std::ranges::min(front, {}, memory)))));
+  }
   Document document{
       "Sweep of " + MeasurementTitle(report),
       report,
       report.verdict(),
       fmt::format("{} in {:.0f} s{}",
-                  CountsText(StatusesOf(report.settings, &Setting::status), "settings right"),
+                  CountsText(StatusesOf(report.settings, &Setting::status), "setting"),
                   report.seconds, ReasonsText("Missing", missing)),
       {SettingsTable(report)},
       {},

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/error.h"
+#include "base/units.h"
 
 namespace lockstep {
 
@@ -21,10 +22,11 @@ Verdict VerdictOf(const std::vector<Status>& statuses) {
                                    : Verdict::kUndecided;
 }
 
-std::string CountsText(const std::vector<Status>& statuses, std::string_view passed) {
+std::string CountsText(const std::vector<Status>& statuses, std::string_view noun) {
   const auto count = [&](Status status) { return std::ranges::count(statuses, status); };
-  std::string text =
-      fmt::format("{} {}, {} failed", count(Status::kPass), passed, count(Status::kFail));
+  std::string text = noun.empty() ? fmt::format("{} passed", count(Status::kPass))
+                                  : WithNoun(count(Status::kPass), noun) + " right";
+  text += fmt::format(", {} failed", count(Status::kFail));
   if (count(Status::kUndecided) > 0)
     text += fmt::format(", {} undecided", count(Status::kUndecided));
   if (count(Status::kSkip) > 0) text += fmt::format(", {} left out", count(Status::kSkip));

@@ -22,6 +22,10 @@ enum class Status {
 // These are the exit statuses too.
 enum class Verdict { kPass = 0, kFail = 1, kUndecided = 3 };
 
+// Why a case that --minutes cut off is undecided.
+inline constexpr std::string_view kDeadlinePassed =
+    "the deadline passed; give more --minutes, or leave that flag out";
+
 // A failure outweighs all else. A pass needs nothing undecided, and something that passed.
 Verdict VerdictOf(const std::vector<Status>& statuses);
 // Likewise for a part of a run, which is skipped if all of it was.
@@ -37,8 +41,9 @@ std::vector<Status> StatusesOf(const Range& items, Projection status) {
 
 constexpr Status PassIf(bool passed) { return passed ? Status::kPass : Status::kFail; }
 
-// "7 passed, 0 failed" and, if there are any, ", 2 undecided" and ", 1 left out".
-std::string CountsText(const std::vector<Status>& statuses, std::string_view passed = "passed");
+// "7 passed, 0 failed" and, if there are any, ", 2 undecided" and ", 1 left out". With the noun
+// "row", it begins "7 rows right".
+std::string CountsText(const std::vector<Status>& statuses, std::string_view noun = "");
 // ". Left out: a; b", with each reason once. Empty without any.
 std::string ReasonsText(std::string_view lead, const std::vector<std::string>& reasons);
 

@@ -131,7 +131,7 @@ def test_no_old_verdict_stays_and_no_file_of_the_user_goes(lockstep):
     )
     assert sorted(path.name for path in out.iterdir()) == ["report.json", "report.md"]
     assert (out / "report.md").read_text() == "my notes"
-    assert "is no standard" in lockstep.refusal("gate", "--stored", out / "report.json")
+    assert "cannot be compared" in lockstep.refusal("gate", "--stored", out / "report.json")
 
 
 def test_an_engine_with_its_own_rounding(lockstep):
@@ -177,7 +177,7 @@ def test_what_noise_hides_the_probes_show(lockstep):
 
 def test_a_sweep_goes_on_past_settings_that_break(lockstep):
     engine = f"""case $MODE in
-        crash) exit 127;;
+        crash) exit 1;;
         killed) kill -KILL $$;;
         wrong) exec {worker(lockstep, "--fault", "rope-offset")};;
         *) exec {worker(lockstep)};;
@@ -228,7 +228,7 @@ def test_an_interrupted_sweep_goes_on_where_it_was(lockstep, how):
     journal.write_text(journal.read_text() + '{"setting": 1, "ro')
     starts.unlink()
     (lockstep.folder / "go").touch()
-    assert "went on from 1 runs" in lockstep(*command).stdout
+    assert "went on from 1 run of" in lockstep(*command).stdout
     assert set(starts.read_text().split()) == {"2"}
     assert [case["status"] for case in report_in(lockstep)["cases"]] == ["pass", "pass"]
     assert not journal.exists()
@@ -297,10 +297,12 @@ def test_the_gate_sees_a_tenfold_change(lockstep):
     slow, usual = worker(lockstep, "--slowdown", "90"), worker(lockstep)
     options = (*SMALL, "--rows", "prefill")
     assert (
-        "1 slower"
+        "1 row slower"
         in lockstep("gate", *options, "--engine", slow, "--baseline", usual, status=1).stdout
     )
-    assert "1 faster" in lockstep("gate", *options, "--engine", usual, "--baseline", slow).stdout
+    assert (
+        "1 row faster" in lockstep("gate", *options, "--engine", usual, "--baseline", slow).stdout
+    )
 
 
 @pytest.mark.parametrize(

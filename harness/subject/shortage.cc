@@ -17,7 +17,17 @@ bool HasAnyOf(const std::string& message, std::initializer_list<const char*> phr
 }  // namespace
 
 bool TellsOfMemory(const std::string& message) {
-  return HasAnyOf(message, {"out of memory", "memoryerror", "bad_alloc", "cannot allocate"});
+  std::string text = Lowercase(message);
+  // An access "out of memory bounds" is a bug.
+  for (const std::string_view bug : {"out of memory bound", "out of memory range"}) {
+    for (size_t at = text.find(bug); at != std::string::npos; at = text.find(bug, at))
+      text.erase(at, bug.size());
+  }
+  const bool rust = HasAnyOf(text, {"memory allocation of "}) && HasAnyOf(text, {" bytes failed"});
+  return rust ||
+         HasAnyOf(text, {"out of memory", "out_of_memory", "memoryerror", "bad_alloc",
+                         "cannot allocate", "can't allocate memory", "not enough memory",
+                         "_status_alloc_failed", "cudaerrormemoryallocation", "[metal::malloc]"});
 }
 
 bool TellsOfFullDisk(const std::string& message) {

@@ -2,6 +2,7 @@
 
 #include "golden/compare.h"
 #include "golden/trace_file.h"
+#include "harness/cases/sensitivity.h"
 #include "harness/subject/provenance.h"
 #include "harness/traces/record.h"
 #include "kernels/cpu/cpu_backend.h"
@@ -51,13 +52,15 @@ GoldenResult VerifyGolden(const Path& path, const std::string& model, const Knob
     const auto engine = EngineSubject(recipe.model, with_isa);
     if (!holds(name + " in one feed", *engine, kMaxContext) ||
         !holds(name + " step by step", *engine, 1))
-      return {false, detail};
+      return {Status::kFail, detail};
     detail += name + ", ";
   }
   if (!holds("the reference", *ReferenceSubject(recipe.model, knobs, Numerics::kPublished),
              kMaxContext))
-    return {false, detail};
-  return {true, detail + "reference"};
+    return {Status::kFail, detail};
+  if (std::string why = WhyLogitsProveNothing(recipe.model, knobs); !why.empty())
+    return {Status::kUndecided, std::move(why)};
+  return {Status::kPass, detail + "reference"};
 }
 
 }  // namespace lockstep

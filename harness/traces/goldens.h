@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "harness/subject/subject.h"
+#include "reports/verdict.h"
 
 namespace lockstep {
 
@@ -15,8 +16,8 @@ namespace lockstep {
 std::set<Path> GoldenFiles(const std::vector<std::string>& paths, std::vector<std::string>& empty);
 
 struct GoldenResult {
-  bool holds;
-  std::string detail;  // What was compared with it, or where the first of those differs.
+  Status status;       // Undecided if it matches, but on weights where a wrong engine would too.
+  std::string detail;  // What was compared with it, where the first of those differs, or why.
 };
 
 // Tries the engine on each instruction set, whole and step by step, and the reference. `model` is

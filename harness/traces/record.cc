@@ -109,6 +109,8 @@ Recipe RecipeOf(const Trace& golden, const std::string& model, const Knobs& knob
       Refuse("recorded with other weights than those of {}", name);
     }
     CheckBlock(recipe.model.config(), recipe.start, recipe.tokens);
+  } catch (const ResourceError&) {
+    throw;
   } catch (const InputError& error) {
     Refuse("{}: {}", golden.source, error.what());
   }
