@@ -6,6 +6,7 @@
 #include "cli/command.h"
 #include "golden/compare.h"
 #include "golden/trace_file.h"
+#include "harness/cases/sensitivity.h"
 #include "harness/traces/dataset_names.h"
 #include "harness/traces/stages.h"
 
@@ -33,14 +34,6 @@ Verdict Conclude(const std::string& passed, const std::vector<std::string>& miss
   return verdict;
 }
 
-std::set<std::string> StagesOf(const Trace& trace) {
-  std::set<std::string> names;
-  for (const auto& [name, dataset] : trace.datasets) {
-    if (SiteOfDataset(name)) names.insert(name);
-  }
-  return names;
-}
-
 Verdict DiffTraces(const Trace& a, const Trace& b, std::optional<double> tolerance) {
   const auto start = [](const Trace& trace) {
     return trace.attributes.contains("start") ? trace.attributes.at("start") : "0";
@@ -50,25 +43,25 @@ Verdict DiffTraces(const Trace& a, const Trace& b, std::optional<double> toleran
            Excerpt(start(b)));
   const TraceDifference difference = CompareTraces(a, b, tolerance);
   if (difference.datasets.empty()) {
-    std::vector<std::string> missing = MissingDatasets(a, StagesOf(b), true);
-    std::ranges::copy(MissingDatasets(b, StagesOf(a), true), std::back_inserter(missing));
+    std::vector<std::string> missing = MissingDatasets(a, b);
+    std::ranges::copy(MissingDatasets(b, a), std::back_inserter(missing));
     if (difference.compared_values == 0)
       missing.emplace_back("the traces have no results in common");
     std::vector<std::string> left_out;
     if (!difference.unmatched.empty())
-      left_out.push_back(
-          fmt::format("{} datasets without a counterpart or common positions, such as {}",
-                      difference.unmatched.size(), Excerpt(difference.unmatched.front())));
+      left_out.push_back(fmt::format("{} without a counterpart or common positions, such as {}",
+                                     WithNoun(std::ssize(difference.unmatched), "dataset"),
+                                     Excerpt(difference.unmatched.front())));
     if (a.Find("logits") == nullptr && b.Find("logits") == nullptr)
       left_out.emplace_back("neither trace has a dataset 'logits'");
-    return Conclude(
-        difference.compared_values == 0
-            ? ""
-            : fmt::format("{} values in {} datasets {}", WithCommas(difference.compared_values),
-                          difference.compared_datasets,
-                          tolerance ? fmt::format("differ by at most {:.3g}", difference.largest)
-                                    : "have the same bits"),
-        missing, left_out);
+    return Conclude(difference.compared_values == 0
+                        ? ""
+                        : fmt::format("{} in {}, {}", WithNoun(difference.compared_values, "value"),
+                                      WithNoun(difference.compared_datasets, "dataset"),
+                                      tolerance ? fmt::format("with a difference of at most {:.3g}",
+                                                              difference.largest)
+                                                : "with the same bits"),
+                    missing, left_out);
   }
 
   std::vector<std::vector<std::string>> rows = {
@@ -85,12 +78,15 @@ Verdict DiffTraces(const Trace& a, const Trace& b, std::optional<double> toleran
   return Verdict::kFail;
 }
 
-Verdict DiffStages(const Model& model, const Trace& trace, bool strict) {
+Verdict DiffStages(const Model& model, const Trace& trace, bool strict, const Knobs& knobs) {
   std::vector<StageScore> scores = CompareStages(model, trace);
-  std::vector<std::string> missing = MissingDatasets(trace, StageNames(model.config()), false);
+  std::vector<std::string> missing = MissingDatasets(trace, model.config());
+  if (std::string why = WhyLogitsProveNothing(model, knobs); !why.empty())
+    missing.insert(missing.begin(), std::move(why));
   std::vector<std::string> left_out;
   if (const std::vector<std::string> unknown = UnknownDatasets(trace); !unknown.empty())
-    left_out.push_back(fmt::format("{} datasets that are no stages, such as {}", unknown.size(),
+    left_out.push_back(fmt::format("{} with an unknown name, such as {}",
+                                   WithNoun(std::ssize(unknown), "dataset"),
                                    Excerpt(unknown.front())));
   if (trace.Find("logits") == nullptr && missing.empty())
     left_out.emplace_back("the trace has no dataset 'logits'");
@@ -123,7 +119,9 @@ Verdict DiffStages(const Model& model, const Trace& trace, bool strict) {
   if (!not_compared.empty())
     missing.push_back(
         fmt::format("the trace lacks the inputs of {}", fmt::join(not_compared, ", ")));
-  return Conclude(fmt::format("{} stages follow from their inputs{}", scores.size(),
+  return Conclude(fmt::format("{} {}{}", scores.size(),
+                              scores.size() == 1 ? "stage follows from its inputs"
+                                                 : "stages follow from their inputs",
                               std::ranges::all_of(scores, &StageScore::exact)
                                   ? ""
                                   : ", but those marked near are rounded otherwise"),
@@ -151,7 +149,7 @@ Action DiffCommand(CLI::App& app) {
 
   return [=](const Knobs& knobs) {
     if (model->count() > 0)
-      return DiffStages(flags->model.Open(knobs), ReadTrace(flags->a), flags->strict);
+      return DiffStages(flags->model.Open(knobs), ReadTrace(flags->a), flags->strict, knobs);
     if (second->count() == 0) Refuse("diff needs a second trace, or --model");
     if (!(flags->tolerance >= 0 && std::isfinite(flags->tolerance)))
       Refuse("--tolerance: must be a number of 0 or more");

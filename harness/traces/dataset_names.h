@@ -2,7 +2,6 @@
 #ifndef LOCKSTEP_HARNESS_TRACES_DATASET_NAMES_H_
 #define LOCKSTEP_HARNESS_TRACES_DATASET_NAMES_H_
 
-#include <set>
 #include <string>
 #include <vector>
 
@@ -10,14 +9,15 @@
 
 namespace lockstep {
 
-// Those of every stage of every layer.
-std::set<std::string> StageNames(const Config& config);
+// An unknown name may be a wrong name for a dataset that the trace lacks. These say, a line for
+// each, which datasets may have been missed so and which name is nearest, the likeliest first.
 
-// Says of each of the `wanted` names that `trace` should have and lacks, which name is nearest.
-// It should have one if it has an unknown name that is nearly the same. It should have the logits
-// if they are `demanded`, or if it has any unknown name outside a group.
-std::vector<std::string> MissingDatasets(const Trace& trace, const std::set<std::string>& wanted,
-                                         bool logits_demanded);
+// If `trace` has an unknown name that `other` does not, it must have the logits and every stage of
+// `other`. In any case it must have the logits if `other` does.
+std::vector<std::string> MissingDatasets(const Trace& trace, const Trace& other);
+// If `trace` has an unknown name, it must have the logits, every stage of the layer whose number is
+// in that name, and any stage whose name is nearly the same.
+std::vector<std::string> MissingDatasets(const Trace& trace, const Config& config);
 
 // The datasets whose names lockstep does not know.
 std::vector<std::string> UnknownDatasets(const Trace& trace);
