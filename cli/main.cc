@@ -9,6 +9,7 @@
 #include "base/janitor.h"
 #include "base/supervisor.h"
 #include "cli/command.h"
+#include "cli/out_folder.h"
 
 namespace lockstep::cli {
 namespace {
@@ -30,11 +31,12 @@ void BecomeARankIfOne(char** argv) {
   }
 }
 
+bool IsBlank(std::string_view text) {
+  return text.find_first_not_of(", \t\r\n") == std::string_view::npos;
+}
+
 // An unset shell variable leaves an empty argument, and the default would silently take its place.
 void RefuseEmptyArguments(std::span<char*> arguments) {
-  const auto is_blank = [](std::string_view text) {
-    return text.find_first_not_of(", \t\r\n") == std::string_view::npos;
-  };
   const bool takes_text = !arguments.empty() && std::string_view(arguments.front()) == "generate";
   std::string_view before;
   for (std::string_view argument : arguments) {
@@ -47,10 +49,39 @@ void RefuseEmptyArguments(std::span<char*> arguments) {
     const bool is_text =
         takes_text && (!of_flag || flag == "--text" || flag == "--system" || flag == "--raw" ||
                        flag == "--json" || flag == "--thinking" || flag == "--no-stop");
-    if (is_blank(value) && !is_text)
+    if (IsBlank(value) && !is_text)
       Refuse("{} is empty; is a shell variable unset?",
              of_flag ? fmt::format("{}: its value", Excerpt(flag)) : "an argument");
     before = equals == std::string_view::npos ? argument : "";
+  }
+}
+
+bool HasBlankItem(std::string_view list) {
+  for (size_t start = 0, end = 0; end != std::string_view::npos; start = end + 1) {
+    end = list.find(',', start);
+    if (IsBlank(list.substr(start, end - start))) return true;
+  }
+  return false;
+}
+
+// Likewise within a list such as "cold,", where the parser would drop the empty item.
+void RefuseEmptyItems(const CLI::App& command, std::span<char*> arguments) {
+  const std::vector<const CLI::Option*> positionals =
+      command.get_options([](const CLI::Option* option) { return option->get_positional(); });
+  const CLI::Option* const positional = positionals.empty() ? nullptr : positionals.front();
+  const CLI::Option* option = positional;  // The one that takes the next value.
+  for (std::string_view value : arguments) {
+    if (value.starts_with("--")) {
+      const size_t equals = value.find('=');
+      option = command.get_option_no_throw(std::string(value.substr(0, equals)));
+      if (option != nullptr && option->get_items_expected_max() == 0) option = positional;
+      if (equals == std::string_view::npos) continue;
+      value.remove_prefix(equals + 1);
+    }
+    if (option != nullptr && option->get_delimiter() == ',' && HasBlankItem(value))
+      Refuse("{}: an item of '{}' is empty; is a shell variable unset?", option->get_name(),
+             Excerpt(value));
+    if (option == nullptr || !option->get_allow_extra_args()) option = positional;
   }
 }
 
@@ -59,16 +90,20 @@ bool Serves(const std::string& command) {
   return command == "worker" || command == "serve" || command == "generate";
 }
 
-bool GivesVerdict(const std::string& command) {
-  return std::ranges::count(
-             std::array{"check", "faults", "repro", "bench", "sweep", "gate", "kernels", "diff"},
-             command) > 0;
+bool WritesReports(const CLI::App& command) {
+  return command.get_option_no_throw("--formats") != nullptr;
+}
+
+bool GivesVerdict(const CLI::App& command) {
+  const std::string& name = command.get_name();
+  return WritesReports(command) || name == "repro" || name == "diff" ||
+         (name == "golden" && command.got_subcommand("verify"));
 }
 
 // Without memory or disk space, a command that gives a verdict is undecided.
-Verdict RunAction(const Action& action, const std::string& command, const Knobs& knobs) {
+Verdict RunAction(const Action& action, const CLI::App& command, const Knobs& knobs) {
   std::optional<Janitor> janitor;
-  if (!Serves(command)) janitor.emplace();
+  if (!Serves(command.get_name())) janitor.emplace();
   if (!GivesVerdict(command)) return action(knobs);
   std::string cause;
   try {
@@ -116,10 +151,18 @@ int Main(int argc, char** argv) {
   add("knobs", "List the environment variables, and their values now", KnobsCommand);
   add("store", "List, check or clean the prefix cache's store", StoreCommand);
   add("worker", "Serve the engine protocol on standard input and output", WorkerCommand);
-  RefuseEmptyArguments(std::span(argv, argc).subspan(1));
+  const std::span<char*> arguments = std::span(argv, argc).subspan(1);
+  const auto named = std::ranges::find_if(actions, [&](const auto& action) {
+    return !arguments.empty() && action.first->get_name() == arguments.front();
+  });
+  StaleReportGuard stale_report(arguments);
+  if (named == actions.end() || !WritesReports(*named->first)) stale_report.Dismiss();
+  RefuseEmptyArguments(arguments);
+  if (named != actions.end()) RefuseEmptyItems(*named->first, arguments.subspan(1));
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& request) {
+    stale_report.Dismiss();
     return app.exit(request);
   }
   if (app.get_subcommands().empty()) {
@@ -131,7 +174,7 @@ int Main(int argc, char** argv) {
   for (const std::string& warning : warnings)
     fmt::print(stderr, "lockstep: warning: {}\n", warning);
   const CLI::App* const command = app.get_subcommands().front();
-  const Verdict verdict = RunAction(actions.at(command), command->get_name(), knobs);
+  const Verdict verdict = RunAction(actions.at(command), *command, knobs);
   if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)
     Refuse("cannot write to standard output");
   return static_cast<int>(verdict);

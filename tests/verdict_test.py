@@ -118,6 +118,8 @@ def test_a_shorter_list_says_how_far_it_reaches(lockstep):
 )
 def test_weights_that_hide_every_bug_prove_nothing(lockstep, keep, words):
     model = ("--model", zeroed(lockstep, keep))
+    lockstep("run", *model, "--tokens", "-", "--taps", "--out", "a.h5", stdin="5 6 7")
+    lockstep("golden", "record", *model, "--length", "2", "--out", "pin.h5")
     steps = [{"do": "begin"}, {"do": "feed", "tokens": 3}]
     (lockstep.folder / "case.json").write_text(json.dumps({"repro": 1, "steps": steps}))
     for command in [
@@ -125,13 +127,20 @@ def test_weights_that_hide_every_bug_prove_nothing(lockstep, keep, words):
         ("check", "--engine", worker(lockstep), "--suites", "noise"),
         ("bench", *ROWS, "--rows", "decode"),
         ("repro", "case.json"),
+        ("diff", "a.h5"),
+        ("golden", "verify", "pin.h5"),
     ]:
         assert words in verdict_line(lockstep, *command, *model, status=3)
 
 
 @pytest.mark.parametrize(
     ("right", "wrong"),
-    [("logits", "Logits"), ("logits", "output"), ("layers/1/moe_out", "layers/1/moe_Out")],
+    [
+        ("logits", "Logits"),
+        ("logits", "output"),
+        ("layers/1/moe_out", "layers/1/moe_Out"),
+        ("layers/2/q", "layers/2/query"),
+    ],
 )
 def test_diff_names_a_dataset_that_it_could_not_find(lockstep, right, wrong):
     lockstep("run", "--tokens", "-", "--taps", "--out", "a.h5", stdin="5 6 7")
@@ -140,6 +149,40 @@ def test_diff_names_a_dataset_that_it_could_not_find(lockstep, right, wrong):
     for arguments in [("a.h5", "b.h5"), ("b.h5", "a.h5"), ("b.h5", "--model", "toy")]:
         line = verdict_line(lockstep, "diff", *arguments, status=3)
         assert f"b.h5 has no dataset '{right}'; the nearest name is '{wrong}'" in line
+
+
+def edited_trace(lockstep, name):
+    """A copy of a.h5, a trace with every stage, open for writing."""
+    if not (lockstep.folder / "a.h5").exists():
+        lockstep("run", "--tokens", "-", "--taps", "--out", "a.h5", stdin="5 6 7")
+    return h5py.File(shutil.copy(lockstep.folder / "a.h5", lockstep.folder / name), "r+")
+
+
+def test_diff_is_undecided_on_another_engines_names(lockstep):
+    for name in ("Logits", "output"):
+        with edited_trace(lockstep, f"{name}.h5") as file:
+            file.move("logits", name)
+    line = verdict_line(lockstep, "diff", "Logits.h5", "output.h5", status=3)
+    assert "output.h5 has no dataset 'logits'; the nearest name is 'output'" in line
+
+    with edited_trace(lockstep, "b.h5") as file:
+        for layer in list(file["layers"]):
+            for stage in list(file["layers"][layer]):
+                file.move(f"layers/{layer}/{stage}", f"model.layers.{layer}.{stage}")
+    for other in [("a.h5",), ("--model", "toy")]:
+        line = verdict_line(lockstep, "diff", "b.h5", *other, status=3)
+        assert "the nearest name is 'model.layers.0." in line
+
+
+def test_diff_passes_fewer_stages_or_more_datasets(lockstep):
+    with edited_trace(lockstep, "fewer.h5") as file:
+        del file["layers/2/q"]
+    with edited_trace(lockstep, "more.h5") as file:
+        for layer in list(file["layers"]):
+            file[f"layers/{layer}/scratch"] = [1.0]
+    for name in ("fewer.h5", "more.h5"):
+        lockstep("diff", name, "a.h5")
+        lockstep("diff", name, "--model", "toy")
 
 
 def test_diff_needs_the_logits_if_one_side_has_them(lockstep):
@@ -197,12 +240,60 @@ def test_a_named_row_that_cannot_run_is_undecided(lockstep, options):
         ("printf 'out of memory, retrying\\nloaded\\nassertion failed\\n' >&2; exit 1", 1),
         ("echo MemoryError >&2; exit 1", 3),
         ("kill -KILL $$", 3),
+        ('echo "DefaultCPUAllocator: can\'t allocate memory: you tried" >&2; exit 1', 3),
+        ("echo memory allocation of 4096 bytes failed >&2; kill -ABRT $$", 3),
+        ("echo CUDA error: CUBLAS_STATUS_ALLOC_FAILED >&2; exit 1", 3),
+        ("echo '[metal::malloc] Attempting to allocate 9 bytes' >&2; exit 1", 3),
+        ("echo read out of memory bounds >&2; exit 1", 1),
     ],
 )
 def test_only_a_real_lack_of_memory_excuses_a_crash(lockstep, ending, status):
     engine = f"[ $N = 1 ] && exec {worker(lockstep)}; {ending}"
     options = (*ROWS, "--rows", "decode", "--repeats", "1", "--engine", engine)
     lockstep("sweep", "N=1,2", *options, status=status)
+
+
+ONCE = (*ROWS, "--rows", "decode", "--repeats", "1")
+
+
+@pytest.mark.parametrize("values", ["1,abc", "abc,1"])
+def test_a_setting_that_the_engine_refuses_is_not_its_failure(lockstep, values):
+    options = (f"DSV41_THREADS={values}", *ONCE, "--engine", worker(lockstep))
+    line = verdict_line(lockstep, "sweep", *options, status=3)
+    assert line.startswith("UNDECIDED: 1 setting right, 0 failed")
+    assert "Missing: with DSV41_THREADS=abc, cannot run" in line
+
+
+def test_a_sweep_says_that_no_setting_fits(lockstep):
+    options = ("DSV41_THREADS=1", *ONCE, "--max-memory", "1K")
+    assert "give a --max-memory of more" in verdict_line(lockstep, "sweep", *options, status=3)
+
+
+def test_the_gate_says_what_failed_or_is_missing(lockstep):
+    def gate(*options, status):
+        return lockstep("gate", *ROWS, "--repeats", "1", *options, status=status).stdout
+
+    lockstep("bench", *ONCE, "--out", "old")
+    stored = ("--stored", "old/report.json", "--goldens", "none")
+    line = gate(*stored, "--rows", "prefill", status=3).splitlines()[-1]
+    assert "Missing: the stored report has no prefill at 600 fed" in line
+    line = verdict_line(lockstep, "gate", *stored, status=1, DSV41_EP_PREALLOC_TOKENS="1000")
+    assert line.startswith("FAIL: 1 exact case not equal")
+
+    against = ("--rows", "decode", "--goldens", "none", "--baseline")
+    assert "more --repeats" in gate(*against, worker(lockstep), status=3).splitlines()[-1]
+    output = gate(*against, "kill -SEGV $$", status=3)
+    assert "Missing: the baseline 'kill -SEGV $$' has no rate (crashed)" in output.splitlines()[-1]
+    assert "--repeats" not in output
+    assert "takes prompts" not in output
+
+
+def test_a_candidate_without_memory_is_undecided(lockstep):
+    lockstep("bench", *ONCE, "--out", "old")
+    engine = ("--engine", "echo MemoryError >&2; exit 1")
+    for standard in [("--baseline", worker(lockstep)), ("--stored", "old/report.json")]:
+        line = verdict_line(lockstep, "gate", *ONCE, *engine, *standard, status=3)
+        assert "Missing: the engine ran out of memory" in line
 
 
 def test_a_swept_block_that_is_never_filled_is_undecided(lockstep):
@@ -216,6 +307,11 @@ def test_a_swept_block_that_is_never_filled_is_undecided(lockstep):
         ("check", "--fault", ""),
         ("check", "--fault=", "--suites", "rope"),
         ("check", "--suites", ","),
+        ("check", "--suites", "cold,"),
+        ("check", "--suites", "cold", ",rope"),
+        ("check", "--blocks=1,,128"),
+        ("bench", "--blocks", "128,"),
+        ("faults", "rope-offset,"),
         ("check", "--engine", " "),
         ("bench", "--repeats", ""),
         ("gate", "--baseline", "", "--stored", "x"),
@@ -260,6 +356,18 @@ def test_a_full_disk_is_not_the_engines_failure(lockstep, engine):
     )
     assert result.returncode == 3, result.stdout + result.stderr
     assert "TMPDIR" in result.stdout.splitlines()[-1]
+
+
+def test_a_full_disk_leaves_a_golden_undecided(lockstep):
+    # The goldens' presets must be written to a new cache.
+    result = subprocess.run(
+        ["sh", "-c", 'ulimit -f 48; exec "$@"', "sh", lockstep.program, "golden", "verify"],
+        env=lockstep.environment | {"DSV41_CACHE_DIR": str(lockstep.folder / "cache")},
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 3, result.stdout + result.stderr
+    assert result.stdout.startswith("UNDECIDED")
 
 
 def test_nothing_to_verify_is_no_pass(lockstep):

@@ -1,11 +1,13 @@
 """A check can be watched and stopped, and neither loses nor leaves anything."""
 
+import contextlib
 import json
 import os
 import shlex
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 
@@ -18,7 +20,7 @@ def engine_options(lockstep, *arguments):
 
 
 def start(lockstep, *arguments):
-    (lockstep.folder / "tmp").mkdir()
+    (lockstep.folder / "tmp").mkdir(exist_ok=True)
     return subprocess.Popen(
         [lockstep.program, *arguments],
         cwd=lockstep.folder,
@@ -62,6 +64,38 @@ def test_an_interrupted_check_is_undecided(lockstep, options):
     assert not any((lockstep.folder / "tmp").iterdir())
 
 
+def test_ctrl_c_while_shrinking_loses_no_repro_file(lockstep):
+    options = ("--contexts", "2k", "--blocks", "128", "--suites", "replay", "--fail-fast")
+    with start(lockstep, "check", *options, "--fault", "ring-commit-first") as process:
+        assert any(line.startswith("failed in ") for line in process.stdout)
+        time.sleep(0.05)
+        process.send_signal(signal.SIGINT)
+        process.stdout.read()
+        assert process.wait() in (130, 1)  # A fast machine may have finished.
+    cases = json.loads((lockstep.folder / "report.json").read_text())["cases"]
+    (failure,) = (case for case in cases if case["status"] == "fail")
+    assert (lockstep.folder / failure["repro"]).is_file()
+
+
+def test_a_crash_in_the_test_of_the_weights_is_undecided(lockstep):
+    # That test is the first child after the plan is printed. It is short, so a try may miss it.
+    for _ in range(20):
+        with start(lockstep, "check", *QUICK) as process:
+            children = Path(f"/proc/{process.pid}/task/{process.pid}/children")
+            process.stdout.readline()
+            pids = []
+            while len(pids) < 2 and process.poll() is None:
+                pids = children.read_text().split()
+            for pid in pids[1:]:  # The first removes the temporary folders.
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(int(pid), signal.SIGABRT)
+            line = process.stdout.read().splitlines()[-1]
+        if "testing that the logits depend on the tokens" in line:
+            break
+    assert process.returncode == 3
+    assert "it crashed" in line
+
+
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGQUIT, signal.SIGPIPE, signal.SIGKILL])
 def test_scratch_folders_go_however_it_ends(lockstep, how):
     temporary = lockstep.folder / "tmp"
@@ -96,6 +130,35 @@ def test_a_report_json_of_the_users_stays(lockstep, content):
     assert (lockstep.folder / "report.json").read_text() == content
 
 
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ("check", "--fault", "", "--out", "s"),
+        ("check", "--out=s", "--no-such-flag"),
+        ("gate", "--baseline", "", "--out", "s"),
+        ("bench", "--contexts", "2m", "--out", "s"),
+    ],
+)
+def test_a_refused_command_leaves_no_old_verdict(lockstep, arguments):
+    out = lockstep.folder / "s"
+    lockstep("check", *QUICK, "--out", "s")
+    (out / "report.md").write_text("mine")
+    lockstep.refusal(*arguments)
+    assert [path.name for path in out.iterdir()] == ["report.md"]
+
+
+def test_a_refused_command_spares_a_report_that_it_would_not_replace(lockstep):
+    lockstep("check", *QUICK)
+    lockstep("check", "--out", ".", "--help")
+    lockstep.refusal("check", "--no-such-flag")
+    lockstep.refusal("run", "--out", ".", "--no-such-flag")
+    lockstep.refusal("gate", "--stored=report.json", "--out", ".", "--baseline", "")
+    assert (lockstep.folder / "report.json").exists()
+    (lockstep.folder / "report.json").write_text("mine")
+    lockstep.refusal("check", "--out", ".", "--no-such-flag")
+    assert (lockstep.folder / "report.json").read_text() == "mine"
+
+
 def test_an_engine_log_of_the_users_stays(lockstep):
     options = ("--suites", "noise", "--engine", "echo hello; " + engine_options(lockstep)[1])
     for _ in range(2):
@@ -121,5 +184,5 @@ def test_earlier_repro_files_go_unless_they_are_the_users(lockstep):
 
     report = lockstep.report(*QUICK, *FAULT, status=1)
     assert not {case.get("repro") for case in report["cases"]} & set(users)
-    assert "2 repro files that are not of this run" in lockstep("check", *QUICK).stderr
+    assert "2 repro files that this run did not write" in lockstep("check", *QUICK).stderr
     assert repros() == users

@@ -28,34 +28,50 @@ void DiagnoseAll(const std::map<size_t, Case>& failed, const CheckOptions& optio
     const Stopwatch stopwatch;
     const double seconds =
         number == 1 ? kShrinkSeconds : std::min(kOtherFailuresSeconds - others_seconds, 1.0);
-    try {
-      diagnoser.Diagnose(c, stem, report.interrupted ? 0 : seconds, result);
-    } catch (const Interrupted&) {
-      report.interrupted = true;
-    } catch (const InputError& error) {
-      result.detail += fmt::format(" (not diagnosed: {})", error.what());
-    }
+    // False if it was interrupted, which is before the repro file is written.
+    const auto diagnose = [&, &failure = c](double shrink_seconds) {
+      try {
+        diagnoser.Diagnose(failure, stem, shrink_seconds, result);
+      } catch (const Interrupted&) {
+        return false;
+      } catch (const InputError& error) {
+        result.detail += fmt::format(" (not diagnosed: {})", error.what());
+      }
+      return true;
+    };
+    if (!report.interrupted) report.interrupted = !diagnose(seconds);
+    if (report.interrupted) diagnose(0);
     if (number > 1) others_seconds += stopwatch.seconds();
   }
 }
 
-// In a child process, as the engine may crash. The cases will then say how.
-std::optional<CaseResult> DoubtAboutWeights(const Model& model, const CheckOptions& options,
-                                            const Workload& workload) {
-  CaseResult doubt;
+// An undecided case, unless the logits are shown to depend on the tokens. It runs in a child
+// process, as the engine may crash.
+std::optional<CaseResult> CheckSensitivity(const Model& model, const CheckOptions& options,
+                                           const Workload& workload) {
+  constexpr std::string_view kDoing = "testing that the logits depend on the tokens";
+  std::string reason;
   const auto job = [&](size_t /*job*/, Heartbeat& heartbeat) {
     heartbeat.SetTimeout(HangTimeout(12 * workload.OfFeed(0, 4), options.least_timeout));
+    heartbeat.Beat("lockstep's engine");
     std::string why;
-    TroubleOf({}, "", [&] { why = WhyLogitsProveNothing(model, options.knobs); });
+    const std::optional<CaseResult> trouble = TroubleOf(
+        {}, "lockstep's engine", [&] { why = WhyLogitsProveNothing(model, options.knobs); });
+    if (trouble) why = fmt::format("{}: {}", kDoing, trouble->detail);
     return std::vector<uint8_t>(why.begin(), why.end());
   };
   const auto done = [&](size_t /*job*/, const JobOutcome& outcome) {
-    doubt.detail.assign(outcome.bytes.begin(), outcome.bytes.end());
+    reason = outcome.death.empty() ? std::string(outcome.bytes.begin(), outcome.bytes.end())
+                                   : fmt::format("{}: {}", kDoing, ResultOf({}, outcome).detail);
     return false;
   };
   Supervise({job, done, nullptr, 1});
-  doubt.label = {"coverage", "the logits depend on the tokens", "none", 0};
-  return doubt.detail.empty() ? std::nullopt : std::optional(doubt);
+  if (reason.empty()) return std::nullopt;
+  CaseResult result;
+  result.status = Status::kUndecided;
+  result.detail = reason;
+  result.label = {"coverage", "the logits depend on the tokens", "none", 0};
+  return result;
 }
 
 }  // namespace
@@ -66,7 +82,7 @@ CheckReport RunCheck(const Model& model, const SubjectMaker& make_subject,
   const auto chosen = [&](const char* suite) {
     return std::ranges::count(plan.suites(), suite) > 0;
   };
-  // Reading a large checkpoint for the first time is no part of any case's time.
+  // Reading a large checkpoint for the first time is not part of any case's time.
   if (chosen("snapshot") || chosen("prefix") ||
       std::ranges::any_of(options.contexts, &Context::long_fed)) {
     Fingerprint(*model.checkpoint, options.knobs.cache_dir);
@@ -84,7 +100,7 @@ CheckReport RunCheck(const Model& model, const SubjectMaker& make_subject,
   const HeldSignals signals;
   const Stopwatch clock;
   std::map<size_t, Case> failed;
-  std::optional<CaseResult> doubt;
+  std::optional<CaseResult> sensitivity;
   const auto listener = [&](size_t index, const Case& c, const CaseResult& result) {
     report.cases.resize(std::max(report.cases.size(), index + 1));
     report.cases[index] = result;
@@ -101,7 +117,7 @@ CheckReport RunCheck(const Model& model, const SubjectMaker& make_subject,
                             plan.IsEndless() ? ", and more random cases follow until the deadline"
                             : options.HasTime(seconds) ? ""
                                                        : ", which is past the deadline"));
-    doubt = DoubtAboutWeights(model, options, plan.workload());
+    sensitivity = CheckSensitivity(model, options, plan.workload());
     PlanExecutor executor(model, plan, options, clock);
     executor.ComputeAhead();
     executor.Execute(make_subject, listener);
@@ -115,7 +131,7 @@ CheckReport RunCheck(const Model& model, const SubjectMaker& make_subject,
   if (diagnoser != nullptr) DiagnoseAll(failed, options, *diagnoser, report);
   while (signals.Came()) report.interrupted = true;
 
-  if (doubt) report.cases.push_back(*doubt);
+  if (sensitivity) report.cases.push_back(*sensitivity);
   DemandWhatWasNamed(
       options,
       {[](const CaseResult& c, const std::string& suite) { return c.label.suite == suite; },
