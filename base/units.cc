@@ -53,7 +53,8 @@ std::string ShortCount(int64_t count) {
 
 std::string WithCommas(int64_t count) {
   std::string text = std::to_string(count);
-  for (int64_t at = std::ssize(text) - 3; at > (count < 0 ? 1 : 0); at -= 3) text.insert(at, ",");
+  for (int64_t at = std::ssize(text) - 3; at > (count < 0 ? 1 : 0); at -= 3)
+    text.insert(at, 1, ',');
   return text;
 }
 
