@@ -8,6 +8,7 @@
 
 #include <array>
 #include <cerrno>
+#include <cstring>
 #include <system_error>
 #include <utility>
 
@@ -132,7 +133,31 @@ NewFile::~NewFile() {
 
 void NewFile::Write(Bytes bytes) { WriteAll(bytes, file_.get(), path_); }
 
+void NewFile::WriteSparse(Bytes bytes) {
+  static constexpr std::array<uint8_t, 4096> kZeros{};
+  off_t hole = 0;
+  const auto skip_hole = [&] {
+    if (hole > 0 && fseeko(file_.get(), std::exchange(hole, 0), SEEK_CUR) != 0)
+      RefuseWithErrno(path_, "write");
+  };
+  for (size_t offset = ftello(file_.get()); !bytes.empty();) {
+    const Bytes page = bytes.first(std::min(bytes.size(), kZeros.size() - offset % kZeros.size()));
+    if (std::memcmp(page.data(), kZeros.data(), page.size()) == 0) {
+      hole += std::ssize(page);
+    } else {
+      skip_hole();
+      Write(page);
+    }
+    offset += page.size();
+    bytes = bytes.subspan(page.size());
+  }
+  skip_hole();
+}
+
 void NewFile::Commit() {
+  // The file may end in a hole.
+  if (std::fflush(file_.get()) != 0 || ftruncate(fileno(file_.get()), ftello(file_.get())) != 0)
+    RefuseWithErrno(path_, "write");
   if (std::fclose(file_.release()) != 0 || std::rename(draft_.c_str(), target_.c_str()) != 0) {
     RefuseWithErrno(path_, "write");
   }

@@ -76,6 +76,8 @@ class NewFile {
   ~NewFile();
 
   void Write(Bytes bytes);
+  // Likewise, but whole pages of zeros become holes, which take no disk space.
+  void WriteSparse(Bytes bytes);
   void Commit();
 
  private:

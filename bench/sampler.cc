@@ -123,7 +123,8 @@ const std::optional<Sample>& Sampler::RunProbes(const EngineCommand& engine_comm
   check.knobs.cache_dir = options_.knobs.cache_dir;
   const std::function<void()> waiting = context_.launcher.waiting;
   check.progress = options_.progress;
-  const CheckReport report = CheckOutside(context_.model, context_.launcher, check, options_.out);
+  const CheckReport report =
+      CheckOutside(WithWidths(context_.model), context_.launcher, check, options_.out);
   context_.launcher.waiting = waiting;
   if (report.interrupted) throw Interrupted();
   std::optional<Sample>& sample = probed_[engine_command];
@@ -138,7 +139,7 @@ const std::optional<Sample>& Sampler::RunProbes(const EngineCommand& engine_comm
   } else if (report.verdict() != Verdict::kPass) {
     sample = SampleWithoutRate(
         Outcome::kUndecided,
-        fmt::format("--no-probes would time it without the probes, which are undecided: {}",
+        fmt::format("the probes are undecided ({}); --no-probes would time it without them",
                     undecided == report.cases.end() ? "none ran" : undecided->detail));
   }
   return sample;

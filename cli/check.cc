@@ -28,7 +28,9 @@ struct CheckFlags {
 
 Action CheckCommand(CLI::App& app) {
   const auto flags = std::make_shared<CheckFlags>();
-  flags->model.AddModel(app);
+  const CLI::Option* const model_flag = flags->model.AddModel(app)->description(
+      "A checkpoint folder, or a preset: toy, skeleton, tall or wide. With --engine it gives the "
+      "probes' widths, may be a config.json, and is skeleton by default");
   flags->model.AddRevision(app);
   app.add_option("--suites", flags->options.suites,
                  "Of cold, replay, causal, rope, boundary, snapshot, capacity, prefix, graphs, "
@@ -40,7 +42,7 @@ Action CheckCommand(CLI::App& app) {
   app.add_option(
          "--contexts", flags->contexts,
          "Such as 4k,32k,1m: fed unless the model is too large, or as :fed or :planted says. By "
-         "default 4k fed, 32k and 1m planted; with --engine, 32k fed")
+         "default 4k fed, 32k and 1m planted; with --engine, 64k fed")
       ->delimiter(',');
   AddMinutes(app, flags->options.minutes,
              "A deadline, after which the rest is undecided; none by default");
@@ -50,10 +52,13 @@ Action CheckCommand(CLI::App& app) {
   app.add_flag("--fail-fast", flags->options.fail_fast, "Stop at the first failure");
   app.add_option("--seed", flags->seed, "Of the tokens, the planted states and the random suite")
       ->capture_default_str();
+  CLI::Option* const engine_flag = flags->engine.Add(app)->excludes("--budget");
   app.add_option("--fault", flags->fault, "Plant this fault in the engine; see 'faults --list'")
-      ->excludes(flags->engine.Add(app)->excludes("--budget"));
+      ->excludes(engine_flag);
+  AddWithout(app, flags->options.without_engram)->needs(engine_flag);
+  AddWeightsFormat(app, flags->options.bfloat16)->needs(engine_flag);
   flags->reports.Add(app, "The folder for reports and repro files");
-  return [flags](const Knobs& knobs) {
+  return [flags, model_flag](const Knobs& knobs) {
     flags->reports.Prepare();
     const Path out = flags->reports.folder;
     CheckOptions options = flags->options;
@@ -67,7 +72,12 @@ Action CheckCommand(CLI::App& app) {
     for (const std::string& context : flags->contexts)
       options.contexts.push_back(ParseContext(context));
     const SubjectMaker make_subject = EngineWithFault(flags->fault);
-    const Model model = flags->model.Open(knobs);
+    const bool own = flags->engine.command.empty();
+    const std::string name = own || !model_flag->empty() ? flags->model.model : "skeleton";
+    const ProbeModel opened =
+        own ? WithWidths(flags->model.Open(knobs))
+            : OpenProbeModel(name, ParseRevision(flags->model.revision), knobs);
+    const Model& model = opened.model;
 
     ProgressLine line;
     options.progress = line.Callback();
@@ -84,7 +94,7 @@ Action CheckCommand(CLI::App& app) {
     const auto launcher =
         engine.MakeLauncher(engine.command.empty() ? Path() : flags->reports.EngineLogFile());
     if (launcher) options.knobs = OnThisCpu(knobs);
-    CheckReport report = launcher ? CheckOutside(model, *launcher, options, out)
+    CheckReport report = launcher ? CheckOutside(opened, *launcher, options, out)
                                   : RunCheck(model, make_subject, options, &diagnoser);
     line.Erase();
     report.command = CommandLine();

@@ -11,7 +11,8 @@
 namespace lockstep::cli {
 
 CLI::Option* ModelFlags::AddModel(CLI::App& app) {
-  return app.add_option("--model", model, "A checkpoint folder, or a preset: toy, tall or wide")
+  return app
+      .add_option("--model", model, "A checkpoint folder, or a preset: toy, skeleton, tall or wide")
       ->capture_default_str();
 }
 
@@ -55,6 +56,27 @@ std::unique_ptr<Launcher> EngineFlags::MakeLauncher(const Path& log) const {
   if (command.empty()) return nullptr;
   return std::make_unique<Launcher>(command, timeout > 0 ? std::optional(timeout) : std::nullopt,
                                     log);
+}
+
+CLI::Option* AddWeightsFormat(CLI::App& app, bool& bfloat16) {
+  return app
+      .add_option_function<std::string>(
+          "--weights", [&bfloat16](const std::string& format) { bfloat16 = format == "bfloat16"; },
+          "How weights are stored: as released, in fp8 and fp4, or as plain bfloat16")
+      ->check(CLI::IsMember({"released", "bfloat16"}));
+}
+
+CLI::Option* AddWithout(CLI::App& app, bool& engram) {
+  return app
+      .add_option_function<std::string>(
+          "--without", [&engram](const std::string& /*part*/) { engram = true; },
+          "Leave this part of the model out of the probes, for a port that lacks it")
+      ->check(CLI::IsMember({"engram"}));
+}
+
+void DemandEmptyFolder(const std::string& folder) {
+  if (std::filesystem::is_directory(folder) && !std::filesystem::is_empty(folder))
+    Refuse("{}: not empty, and this command overwrites nothing", folder);
 }
 
 std::vector<int32_t> ReadTokens(const std::string& path, const Config& config) {

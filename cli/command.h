@@ -25,6 +25,7 @@ Action RunCommand(CLI::App& app);
 Action DiffCommand(CLI::App& app);
 Action GoldenCommand(CLI::App& app);
 Action SynthCommand(CLI::App& app);
+Action ProbesCommand(CLI::App& app);
 Action InspectCommand(CLI::App& app);
 Action KnobsCommand(CLI::App& app);
 Action StoreCommand(CLI::App& app);
@@ -65,6 +66,13 @@ struct EngineFlags {
   // Null without --engine. The engine's output goes to `log`, unless that is empty.
   std::unique_ptr<Launcher> MakeLauncher(const Path& log) const;
 };
+
+// --weights, which sets `bfloat16`.
+CLI::Option* AddWeightsFormat(CLI::App& app, bool& bfloat16);
+// --without, which sets `engram` if that is to be left out.
+CLI::Option* AddWithout(CLI::App& app, bool& engram);
+// For a folder that a command fills, and that might hold real weights.
+void DemandEmptyFolder(const std::string& folder);
 
 // A list in text or in a .npy file, or the /tokens of a trace. "-" is standard input.
 std::vector<int32_t> ReadTokens(const std::string& path, const Config& config);

@@ -147,6 +147,7 @@ int Main(int argc, char** argv) {
   add("diff", "Name the first place where two traces differ", DiffCommand);
   add("golden", "Record results, and compare a build with them", GoldenCommand);
   add("synth", "Write a synthetic checkpoint", SynthCommand);
+  add("probes", "Write the probes out, for an engine's own test suite", ProbesCommand);
   add("inspect", "Describe a checkpoint and the memory that it needs", InspectCommand);
   add("knobs", "List the environment variables, and their values now", KnobsCommand);
   add("store", "List, check or clean the prefix cache's store", StoreCommand);

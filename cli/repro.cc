@@ -20,7 +20,7 @@ struct ReproFlags {
 };
 
 // A pass on weights that hide every bug is none.
-CaseResult Doubted(CaseResult result, const Model& model, const Knobs& knobs) {
+CaseResult IfWeightsShowBugs(CaseResult result, const Model& model, const Knobs& knobs) {
   if (result.status != Status::kPass || !result.probe.empty()) return result;
   result.detail = WhyLogitsProveNothing(model, knobs);
   if (!result.detail.empty()) result.status = Status::kUndecided;
@@ -44,15 +44,15 @@ Verdict Replay(const Model& model, const std::string& fault, const Case& c) {
   const CaseResult result =
       Replayer(model, EngineWithFault(fault), CheckOptions().least_timeout).Run(c, true, kAnyTime);
   return ShowOutcome(fault.empty() ? "the engine" : "the engine with " + fault,
-                     Doubted(result, model, c.knobs));
+                     IfWeightsShowBugs(result, model, c.knobs));
 }
 
 // A probe's case is compared as it was. Any other must give the reference's bits.
-Verdict ReplayOn(const EngineFlags& flags, const Model& model, const Repro& repro) {
+Verdict ReplayOn(const EngineFlags& flags, const ProbeModel& model, const Repro& repro) {
   const auto launcher = flags.MakeLauncher("");
   const CaseResult result = ReplayOutside(model, *launcher, repro);
   fmt::print("{}", result.log_end);
-  return ShowOutcome("that engine", Doubted(result, model, repro.c.knobs));
+  return ShowOutcome("that engine", IfWeightsShowBugs(result, model.model, repro.c.knobs));
 }
 
 Verdict ShowFault(const Fault& fault, const ReproFlags& flags, const Knobs& knobs) {
@@ -95,24 +95,30 @@ Verdict ReplayFile(const ReproFlags& flags, const Knobs& knobs) {
   c.knobs.cache_dir = knobs.cache_dir;
   if (flags.sound) repro.fault.clear();
   const ScratchFolder scratch;
-  Model model;
+  ProbeModel opened;
+  const Model& model = opened.model;
   try {
     EngineWithFault(repro.fault);
     const bool own = flags.model.empty() && !c.shape.empty();
-    model = own ? SyntheticModel(c.shape, c.stream.seed, repro.revision, scratch.path())
-                : OpenModel(flags.model.empty() ? repro.model : flags.model, repro.revision, knobs);
+    const std::string& name = flags.model.empty() ? repro.model : flags.model;
+    opened =
+        own ? WithWidths(SyntheticModel(c.shape, c.stream.seed, repro.revision, scratch.path()))
+        : c.probe.empty() ? WithWidths(OpenModel(name, repro.revision, knobs))
+                          : OpenProbeModel(name, repro.revision, knobs);
     c.shape.clear();
     if (!c.probe.empty() && flags.engine.command.empty())
       Refuse("it is a case for an external engine, and needs --engine");
     if (c.probe.empty() && !c.IsValid(model.config()))
       Refuse("its steps go past the model's context of {} tokens", model.config().max_context);
     DemandBackend(c.knobs);
+  } catch (const ResourceError&) {
+    throw;
   } catch (const InputError& error) {
     Refuse("{}: {}", path, error.what());
   }
   fmt::print("{}: {}\n", path, CaseText(c));
   return flags.engine.command.empty() ? Replay(model, repro.fault, c)
-                                      : ReplayOn(flags.engine, model, repro);
+                                      : ReplayOn(flags.engine, opened, repro);
 }
 
 }  // namespace

@@ -13,6 +13,7 @@ struct SynthFlags {
   std::string preset, out, tokenizer;
   std::string seed = std::to_string(kDefaultSeed);
   std::vector<std::string> changes;
+  bool bfloat16 = false;
 };
 
 void ChangeShape(Json& shape, const std::string& change) {
@@ -32,7 +33,7 @@ void ChangeShape(Json& shape, const std::string& change) {
 
 Action SynthCommand(CLI::App& app) {
   const auto flags = std::make_shared<SynthFlags>();
-  app.add_option("PRESET", flags->preset, "toy, tall or wide")->required();
+  app.add_option("PRESET", flags->preset, "toy, skeleton, tall or wide")->required();
   CLI::Option* const out = app.add_option(
       "--out", flags->out, "A new or empty folder. Without it, print the cached preset's folder");
   app.add_option("--seed", flags->seed, "Of the weights")->capture_default_str()->needs(out);
@@ -40,6 +41,7 @@ Action SynthCommand(CLI::App& app) {
       ->allow_extra_args(false)
       ->needs(out);
   app.add_option("--tokenizer", flags->tokenizer, "A tokenizer.json that gives the vocabulary");
+  AddWeightsFormat(app, flags->bfloat16)->needs(out);
 
   return [flags, out](const Knobs& knobs) {
     Json shape = PresetShape(flags->preset);
@@ -49,11 +51,9 @@ Action SynthCommand(CLI::App& app) {
       return Verdict::kPass;
     }
     for (const std::string& change : flags->changes) ChangeShape(shape, change);
-    // It might hold real weights.
-    if (std::filesystem::is_directory(flags->out) && !std::filesystem::is_empty(flags->out)) {
-      Refuse("{}: not empty, and synth overwrites nothing", flags->out);
-    }
-    WriteSynthetic(shape, ParseSeed(flags->seed), flags->out, {.tokenizer = flags->tokenizer});
+    DemandEmptyFolder(flags->out);
+    WriteSynthetic(shape, ParseSeed(flags->seed), flags->out,
+                   {.tokenizer = flags->tokenizer, .bfloat16 = flags->bfloat16});
     fmt::print("{}: wrote {}\n", flags->out, flags->preset);
     return Verdict::kPass;
   };

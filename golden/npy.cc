@@ -82,6 +82,10 @@ Dataset ReadNpy(const Path& path) {
   }
   const bool transposed = NpyField(header, "fortran_order").starts_with("True");
   dataset.words.resize((text.size() - body) / size);
+  if (type == "<f4" && !transposed) {  // As logits usually are, and there may be gigabytes of them.
+    std::ranges::copy(file.bytes().subspan(body), WritableBytesOf(dataset.words).begin());
+    return dataset;
+  }
   for (size_t i = 0; i < dataset.words.size(); ++i) {
     size_t from = transposed ? 0 : i;
     size_t rest = i;

@@ -1,5 +1,7 @@
 #include "model/presets.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "base/digest.h"
@@ -39,7 +41,14 @@ constexpr std::string_view kToy = R"({
   "num_nextn_predict_layers": 0, "dspark_block_size": 0, "dspark_target_layer_ids": [],
   "dspark_markov_rank": 32, "dspark_n_routed_experts": 4, "dspark_num_experts_per_tok": 2})";
 
-// These two are changes to toy.
+// The others are changes to toy. skeleton has the released model's kinds of layer in their order,
+// and counts for which engines have kernels.
+constexpr std::string_view kSkeleton = R"({
+  "hidden_size": 128, "num_hidden_layers": 7, "compress_ratios": [0, 0, 2, 2, 1, 1, 1],
+  "kv_source_layer_ids": [2, 4], "index_source_layer_ids": [2, 4, 5],
+  "candidate_source_layer_id": 4, "engram_layer_ids": [1, 2],
+  "num_attention_heads": 4, "n_routed_experts": 16, "num_experts_per_tok": 6})";
+
 constexpr std::string_view kTall = R"({
   "num_hidden_layers": 40,
   "compress_ratios": [0, 0, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2,
@@ -62,9 +71,11 @@ bool IsPreset(std::string_view name) {
 }
 
 Json PresetShape(std::string_view name) {
-  if (!IsPreset(name)) Refuse("'{}' is no preset; there are toy, tall and wide", Excerpt(name));
+  if (!IsPreset(name))
+    Refuse("'{}' is not a preset; there are {}", Excerpt(name), fmt::join(kPresets, ", "));
   Json shape = Json::parse(kToy);
-  if (name != "toy") shape.update(Json::parse(name == "tall" ? kTall : kWide));
+  if (name != "toy")
+    shape.update(Json::parse(name == "skeleton" ? kSkeleton : name == "tall" ? kTall : kWide));
   return shape;
 }
 
@@ -81,7 +92,8 @@ Path ModelFolder(const std::string& model, const Path& cache, const Path& tokeni
   std::error_code error;
   if (!IsPreset(model)) {
     if (std::filesystem::exists(model, error)) return model;
-    Refuse("{}: neither a checkpoint folder nor one of the presets toy, tall and wide", model);
+    Refuse("{}: neither a checkpoint folder nor one of the presets {}", model,
+           fmt::join(kPresets, ", "));
   }
   Path folder = cache / "presets" / fmt::format("{}-{}", model, kPresetVersion);
   if (!tokenizer.empty())

@@ -11,7 +11,7 @@
 
 namespace lockstep {
 
-inline constexpr std::array<std::string_view, 3> kPresets = {"toy", "tall", "wide"};
+inline constexpr std::array<std::string_view, 4> kPresets = {"toy", "skeleton", "tall", "wide"};
 
 bool IsPreset(std::string_view name);
 

@@ -18,17 +18,38 @@ struct Shard {
   int64_t bytes = 0;
 };
 
+// `stored` holds the values and then the scales of a quantised tensor.
+std::vector<uint8_t> AsBfloat16(Matrix m, const std::vector<uint8_t>& stored) {
+  m.values = stored.data();
+  m.scales = stored.data() + m.value_bytes();
+  std::vector<uint8_t> bytes(2 * m.rows * m.cols);
+  std::vector<float> row(m.cols);
+  for (int64_t r = 0; r < m.rows; ++r) {
+    if (std::all_of(m.RowValues(r), m.RowValues(r + 1), std::logical_not<>())) continue;
+    m.ReadRow(r, row);
+    for (int64_t i = 0; i < m.cols; ++i)
+      std::copy_n(BytesOf(row).begin() + 4 * i + 2, 2, &bytes[2 * (r * m.cols + i)]);
+  }
+  return bytes;
+}
+
 void WriteWeights(const Config& config, const TensorMaker& make, const Path& folder,
-                  int64_t shard_bytes) {
+                  const SynthOptions& options) {
+  const auto unpacked = [&](const Matrix& m) { return options.bfloat16 && m.quantised(); };
   std::vector<Shard> shards(1);
-  const auto place = [&](const WeightLayout& layout, const Matrix& matrix) {
+  const auto place = [&](WeightLayout layout, const Matrix& matrix) {
+    if (unpacked(matrix))
+      layout = {
+          {layout.values.name, "BF16", {matrix.rows, matrix.cols}, 2 * matrix.rows * matrix.cols},
+          {}};
     const int64_t bytes = layout.values.bytes + layout.scales.bytes;
-    if (shards.back().bytes > 0 && shards.back().bytes + bytes > shard_bytes) shards.emplace_back();
+    if (shards.back().bytes > 0 && shards.back().bytes + bytes > options.shard_bytes)
+      shards.emplace_back();
     Shard& shard = shards.back();
     shard.bytes += bytes;
     shard.matrices.emplace_back(layout.values.name, matrix);
     shard.tensors.push_back(layout.values);
-    if (matrix.quantised()) shard.tensors.push_back(layout.scales);
+    if (layout.scales.bytes > 0) shard.tensors.push_back(layout.scales);
   };
   Weights weights;
   ForEachImageWeight(config, place);
@@ -42,7 +63,8 @@ void WriteWeights(const Config& config, const TensorMaker& make, const Path& fol
     NewFile file(folder / name);
     file.Write(BytesOf(SafetensorsHeader(shards[i].tensors)));
     for (const auto& [tensor, matrix] : shards[i].matrices) {
-      file.Write(make(tensor, matrix));
+      const std::vector<uint8_t> stored = make(tensor, matrix);
+      file.WriteSparse(unpacked(matrix) ? Bytes(AsBfloat16(matrix, stored)) : Bytes(stored));
     }
     file.Commit();
     for (const TensorInfo& tensor : shards[i].tensors) index["weight_map"][tensor.name] = name;
@@ -88,12 +110,13 @@ void WriteCheckpoint(Json shape, const TensorMaker& tensor, const Path& folder,
   const Config config = ConfigOfShape(shape);
 
   MakeFolder(folder);
-  WriteWeights(config, tensor, folder, options.shard_bytes);
+  WriteWeights(config, tensor, folder, options);
   WriteFile(folder / "tokenizer.json", tokenizer.json);
   WriteFile(folder / "engram.json", DumpJson(EngramJson(config, classes)) + "\n");
   WriteFile(folder / "tokenizer_config.json",
             DumpJson(TokenizerConfigJson(config, tokenizer.spellings), 2) + "\n");
   Json whole = ConfigJson(shape);
+  if (options.bfloat16) whole.erase("quantization_config");
   MakeFolder(folder / "inference");
   WriteFile(folder / "inference" / "config.json", DumpJson(InferenceConfigJson(whole), 2) + "\n");
   // With a real vocabulary it could be taken for a real model.

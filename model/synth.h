@@ -26,6 +26,9 @@ using TensorMaker = std::function<std::vector<uint8_t>(const std::string&, const
 struct SynthOptions {
   int64_t shard_bytes = int64_t{1} << 30;  // Of a file of weights, unless one tensor is larger.
   Path tokenizer{};  // A tokenizer.json that gives the vocabulary, in place of a made-up one.
+  // Stores the values of quantised tensors as plain bfloat16, which holds them exactly. That is for
+  // other engines: lockstep does not read such a checkpoint.
+  bool bfloat16 = false;
 };
 
 // Writes the weights and their index, tokenizer.json and the files of synth_config.h into `folder`.

@@ -97,9 +97,9 @@ Json ConfigJson(Json shape) {
 }
 
 Json InferenceConfigJson(const Json& config_json) {
-  const Json& quantisation = config_json.at("quantization_config");
-  Json flat = {{"dtype", quantisation.at("quant_method")},
-               {"expert_dtype", quantisation.at("expert_dtype")},
+  const Json quantisation = config_json.value("quantization_config", Json::object());
+  Json flat = {{"dtype", quantisation.value("quant_method", "bf16")},
+               {"expert_dtype", quantisation.value("expert_dtype", Json())},
                {"image_token_id", config_json.at("image_token_id")}};
   const Json& text = config_json.at("text_config");
   for (const auto& member : text.items()) {

@@ -144,7 +144,7 @@ def test_a_snapshot_replaces_an_older_one_and_reaches_a_new_process(tmp_path):
         assert size == (snapshot / "state/total.npy").stat().st_size + len("2")
     with Adapter(tmp_path, "Mine = Saving") as engine:
         engine.open(tmp_path)
-        with pytest.raises(RefusedError, match="is no snapshot"):
+        with pytest.raises(RefusedError, match="is not a snapshot"):
             engine.ask("restore", path=str(tmp_path))
         for _ in range(2):
             assert engine.ask("restore", path=str(snapshot))["position"] == 2
@@ -193,6 +193,30 @@ def test_an_exception_is_an_error_and_needs_a_reset(tmp_path, capfd):
         engine.ask("reset")
         assert engine.feed([1])[0, 0] == 1
     assert re.search(r"Traceback.*in feed\n", capfd.readouterr().err, re.DOTALL)
+
+
+def test_with_reopen_the_old_engine_goes_before_the_new_one_loads(tmp_path):
+    source = """
+    class Mine(Sums):
+        can = ["reopen"]
+        events = []
+
+        def __init__(self, folder):
+            self.events.append("load")
+            self.name = " ".join(self.events)
+            self.cycle = self
+
+        def close(self):
+            self.events.append("close")
+
+        def __del__(self):
+            self.events.append("free")
+    """
+    with Adapter(tmp_path, source) as engine:
+        assert engine.open(tmp_path)["can"] == ["reopen"]
+        engine.feed([1] * 8)
+        assert engine.open(tmp_path)["name"] == "load close free load"
+        assert engine.ask("feed", tokens=[1] * 3, logits="none")["position"] == 3
 
 
 def test_bad_requests_change_nothing(tmp_path):

@@ -34,6 +34,7 @@ Json CaseJson(const CaseResult& c) {
   if (!c.detail.empty()) json["detail"] = c.detail;
   if (!c.probe.empty()) json["probe"] = c.probe;
   if (c.status == Status::kSkip || c.status == Status::kUndecided) return json;
+  if (!c.mechanism.empty()) json["mechanism"] = c.mechanism;
   if (c.nearness > 0) json["nearness"] = c.nearness;
   if (!c.log_end.empty()) json["log_end"] = c.log_end;
   json["against"] = Name(c.against);
@@ -63,6 +64,8 @@ Json JsonOf(const CheckReport& report) {
   json["summary"] = CheckSummary(report);
   json["reach"] = Json::array();
   if (report.external()) json["engine"] = {{"name", report.engine}, {"can", report.can}};
+  if (!report.engine_revision.empty()) json["engine"]["revision"] = report.engine_revision;
+  if (!report.Diagnosis().empty()) json["diagnosis"] = report.Diagnosis();
   if (!report.fault.empty()) json["fault"] = report.fault;
   for (const Reach& reach : Reaches(report)) {
     json["reach"].push_back({{"context", reach.context},

@@ -14,6 +14,13 @@ int64_t CheckReport::Count(Status status) const {
   return std::ranges::count(cases, status, &CaseResult::status);
 }
 
+std::string CheckReport::Diagnosis() const {
+  for (const CaseResult& c : cases) {
+    if (!c.mechanism.empty()) return c.mechanism;
+  }
+  return "";
+}
+
 Verdict CheckReport::verdict() const {
   std::vector<Status> statuses = StatusesOf(cases, &CaseResult::status);
   if (interrupted) statuses.push_back(Status::kUndecided);

@@ -72,9 +72,12 @@ struct CaseResult {
   double seconds = 0;  // All of the case, comparisons included.
 
   std::vector<PromptCounts> prompts;
-  std::string probe;    // For an external engine, as are the next two.
+  std::string probe;    // For an external engine, as are the next four.
   double nearness = 0;  // Its largest error, as a share of what is allowed.
   std::string log_end;
+  std::string
+      mechanism;  // What a probe found to be wrong, unless that may follow from another's failure.
+  std::string revision;  // Of the model's code, if the case shows which one the engine follows.
 
   // Of a failure. The location is the smallest case's, if there is one; its tensor may be empty.
   Location location;
@@ -93,7 +96,8 @@ struct CheckReport : Provenance {
   std::string engine;          // The name of an external one.
   std::string engine_command;  // Empty for lockstep's engine in this process.
   std::vector<std::string> can;
-  std::string fault;  // Planted on purpose, unless empty.
+  std::string engine_revision;  // The one that an external engine follows, if a probe showed it.
+  std::string fault;            // Planted on purpose, unless empty.
   bool interrupted = false;
   // How the verdict reaches less far than was asked, besides the cases that were left out.
   std::vector<std::string> limits;
@@ -101,6 +105,8 @@ struct CheckReport : Provenance {
   std::vector<CaseResult> cases;
 
   int64_t Count(Status status) const;
+  // The mechanism that the first diagnosed failure names, or nothing.
+  std::string Diagnosis() const;
   bool external() const { return !engine_command.empty(); }
   Verdict verdict() const;
 };

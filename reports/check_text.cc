@@ -106,6 +106,8 @@ std::string FailuresText(const CheckReport& report) {
 }  // namespace
 
 std::string FailureLine(const CaseResult& failure) {
+  if (!failure.mechanism.empty())
+    return fmt::format("failed in {}: {}", failure.label.suite, failure.detail);
   return fmt::format("failed in {}: {}: {}", failure.label.suite, failure.label.name,
                      failure.detail);
 }
@@ -116,15 +118,22 @@ std::string FindingText(const std::string& detail, const Location& location) {
 }
 
 std::string FailureText(const CaseResult& failure, const std::string& engine) {
-  std::string text = fmt::format("FAIL {}: {}\n", failure.label.suite, failure.label.name);
-  if (failure.smallest.empty()) {
+  const bool diagnosed = !failure.mechanism.empty();
+  std::string text = fmt::format("FAIL {}: {}\n", failure.label.suite,
+                                 diagnosed ? failure.mechanism : failure.label.name);
+  if (diagnosed) {
+    text += fmt::format(
+        "  seen: {}\n  case: {}{}\n", failure.location.Text(), failure.label.name,
+        failure.location.position < 0 ? "" : failure.detail.substr(failure.mechanism.size()));
+    if (!failure.smallest.empty()) text += "  smallest case: " + failure.smallest + "\n";
+  } else if (failure.smallest.empty()) {
     text += FindingText(failure.detail, failure.location);
+    if (!failure.probe.empty() && !failure.location.tensor.empty())
+      text += "  " + failure.location.Text() + "\n";
   } else {
     text += fmt::format("  {}\n  shrunk to {}\n{}", failure.detail, failure.smallest,
                         FindingText(failure.smallest_detail, failure.location));
   }
-  if (!failure.probe.empty() && !failure.location.tensor.empty())
-    text += "  " + failure.location.Text() + "\n";
   if (!failure.log_end.empty()) text += "  the end of its log:\n";
   std::istringstream log(failure.log_end);
   for (std::string line; std::getline(log, line);) text += "  | " + line + "\n";
@@ -139,7 +148,9 @@ std::vector<Failure> FirstFailures(const CheckReport& report) {
   std::vector<Failure> failures;
   std::set<std::string> suites;
   for (const CaseResult& c : report.cases) {
-    if (c.status == Status::kFail && suites.insert(c.label.suite).second)
+    const bool consequence =
+        c.against == Against::kProbe && c.failure == FailureKind::kMismatch && c.mechanism.empty();
+    if (c.status == Status::kFail && !consequence && suites.insert(c.label.suite).second)
       failures.push_back({FailureText(c, report.engine_command), c.location.differences});
   }
   return failures;
@@ -165,10 +176,11 @@ std::string CheckRemarks(const CheckReport& report) {
 }
 
 std::string CheckSummary(const CheckReport& report) {
-  const std::string counts = fmt::format(
+  std::string counts = fmt::format(
       "{} in {:.0f} s", CountsText(StatusesOf(report.cases, &CaseResult::status)), report.seconds);
   if (report.interrupted) return counts + ". It was interrupted";
-  if (report.verdict() == Verdict::kFail) return counts;
+  if (report.verdict() == Verdict::kFail)
+    return counts + (report.Diagnosis().empty() ? "" : ". First: " + report.Diagnosis());
   if (report.verdict() == Verdict::kUndecided)
     return counts + ReasonsText("Missing", DetailsOf(report, Status::kUndecided));
   std::vector<std::string> limits = report.limits;

@@ -20,18 +20,24 @@ std::vector<Table> OutsideGrids(const CheckReport& report) {
   for (const CaseResult& c : report.cases) {
     if (!c.probe.empty()) AddOnce(probes, c.probe);
   }
-  std::vector<Table> grids;
-  for (const std::string& probe : probes) {
-    std::vector<CaseResult> cases;
-    std::ranges::copy_if(report.cases, std::back_inserter(cases),
+  std::vector<std::vector<CaseResult>> by_probe;
+  for (const std::string& probe : probes)
+    std::ranges::copy_if(report.cases, std::back_inserter(by_probe.emplace_back()),
                          [&](const CaseResult& c) { return c.probe == probe; });
+  if (by_probe.empty()) return {};
+  // The first grid has the columns of the probe with the most cases.
+  std::vector<Table> grids = {{"", {"suite", "probe"}}};
+  for (const CaseResult& c : std::ranges::max(by_probe, {}, &std::vector<CaseResult>::size))
+    AddOnce(grids.front().header, c.label.block);
+  for (const std::vector<CaseResult>& cases : by_probe) {
     const auto fits = [&](const CaseResult& c) {
       return std::ranges::count(grids.front().header, c.label.block) > 0;
     };
-    const bool own = grids.empty() || !std::ranges::all_of(cases, fits);
-    Table& grid = own ? grids.emplace_back(Table{"", {"suite", "probe"}}) : grids.front();
+    Table& grid = std::ranges::all_of(cases, fits)
+                      ? grids.front()
+                      : grids.emplace_back(Table{"", {"suite", "probe"}});
     std::vector<Cell>& row =
-        grid.rows.emplace_back(std::vector<Cell>{cases.back().label.suite, probe});
+        grid.rows.emplace_back(std::vector<Cell>{cases.back().label.suite, cases.back().probe});
     for (const CaseResult& c : cases) {
       AddOnce(grid.header, c.label.block);
       row.resize(grid.header.size());
@@ -70,6 +76,10 @@ std::string OutsideRemarks(const CheckReport& report) {
     end = std::max(end, c.end);
     if (c.against == Against::kNoise) text += fmt::format("{}: {}\n", c.label.name, c.detail);
   }
+  if (!report.engine_revision.empty())
+    text += fmt::format("The engine follows revision {}: it {} the input of wo_a to 8 bits.\n",
+                        report.engine_revision,
+                        report.engine_revision == "original" ? "does not quantise" : "quantises");
   return text + fmt::format("The longest case that passed fed {} tokens.\n", WithCommas(end));
 }
 

@@ -21,6 +21,9 @@ struct CheckOptions {
   double budget_minutes = 5;
   std::optional<double> minutes;  // A deadline. It changes no case, but may leave some undecided.
   bool fail_fast = false;
+  // These two are for the checkpoints that an external engine is given.
+  bool without_engram = false;
+  bool bfloat16 = false;
   uint64_t seed = 0;
   Knobs knobs;
   double least_timeout = 60;  // Seconds of silence before a subject can count as hung.

@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 import subprocess
 from pathlib import Path
 
@@ -17,6 +18,12 @@ def pytest_addoption(parser):
     parser.addoption("--build", type=Path, default=ROOT / "build", help="the build to test")
     parser.addoption("--full", action="store_true", help="also run the long tests")
     parser.addoption("--oracle", type=Path, help="a folder of checkpoints with their traces")
+
+
+def pytest_configure():
+    # A shell's background job ignores Ctrl-C, and the programs that it starts would too.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGQUIT, signal.SIG_DFL)
 
 
 def pytest_generate_tests(metafunc):

@@ -1,62 +1,13 @@
-"""--engine."""
+"""--engine: the suites exact and noise, engines that break, and repro files."""
 
 import json
 import shlex
 import sys
 from pathlib import Path
 
-import peer_variants
 import pytest
-from peer_variants import BROKEN, HONEST, WRONG
-
-# Those of our own faults that show through the protocol, with the suite that must fail first.
-PLANTED = {
-    "window": ["ring-commit-first", "rewind-by-counter", "snapshot-lacks-ring"],
-    "rows": [
-        *("future-rows", "open-group-visible", "block-local-index", "open-group-dropped"),
-        *("rope-offset", "rope-row-number", "rope-bf16", "rope-table-in-blocks"),
-        *("snapshot-lacks-compressed-rows", "snapshot-lacks-open-group"),
-    ],
-    "prefix": ["foreign-snapshot"],
-    "engram": ["engram-border", "snapshot-lacks-token-history"],
-    "routing": ["route-scale-twice"],
-    "mixing": ["mix-transposed"],
-    "rope": ["rope-one-table"],
-    "picks": ["stale-index-owner", "snapshot-lacks-index-keys"],
-    "layers": ["fixed-tail"],
-    "capacity": ["ratio2-capacity", "late-zeroing", "offset-overflow", "topk-bucket"],
-}
-
-
-def variant(name):
-    return shlex.join([sys.executable, "-B", peer_variants.__file__, name])
-
-
-def check(lockstep, engine, *options, **more):
-    return lockstep.report("--engine", engine, *options, OPENBLAS_NUM_THREADS="1", **more)
-
-
-def first_failure(report):
-    return next(case for case in report["cases"] if case["status"] == "fail")
-
-
-@pytest.mark.parametrize("context", [2048, pytest.param(32768, marks=pytest.mark.full)])
-def test_the_least_engine_is_checked_all_the_way(lockstep, context):
-    report = check(lockstep, variant("least"), "--contexts", context)
-    passed = [case for case in report["cases"] if case["status"] == "pass"]
-    assert {case["suite"] for case in passed} >= set(PLANTED) - {"prefix"}
-    assert max(case["end"] for case in passed) > context + 1
-
-
-def test_our_worker_keeps_its_promises_at_other_widths(lockstep, tiny):
-    report = check(lockstep, f"{lockstep.program} worker", "--model", tiny, "--contexts", "2k")
-    assert {case["status"] for case in report["cases"]} == {"pass"}
-    assert {"invariant", "prompt"} <= {case["block"] for case in report["cases"]}
-
-
-def test_no_rounding_at_all_stays_well_within_every_tolerance(lockstep):
-    report = check(lockstep, variant("float"), "--contexts", "2k", "--blocks", "128")
-    assert 0.2 < max(case.get("nearness", 0) for case in report["cases"]) < 0.7
+from outside_checks import check, first_failure, variant
+from peer_variants import BROKEN
 
 
 def test_an_engine_that_does_not_repeat_itself_is_spared_the_exact_checks(lockstep):
@@ -77,39 +28,28 @@ def test_a_restore_may_change_last_bits_unless_the_engine_promises_otherwise(loc
     assert first_failure(report)["block"] == "restore"
 
 
-@pytest.mark.full
-@pytest.mark.parametrize("seed", [1, 2])
-@pytest.mark.parametrize("name", HONEST)
-def test_honest_engines_pass(lockstep, name, seed):
-    check(lockstep, variant(name), "--seed", seed, *(["--contexts", "4k"] if seed == 2 else []))
-
-
-@pytest.mark.parametrize("name", WRONG)
-def test_a_bug_fails_the_probe_of_its_mechanism(lockstep, name):
-    suite = WRONG[name][0]
-    far = ("--contexts", "2k") if suite in ("capacity", "rope") else ()
-    report = check(lockstep, variant(name), "--suites", suite, *far, "--fail-fast", status=1)
-    assert first_failure(report)["suite"] == suite
-
-
-@pytest.mark.full
-@pytest.mark.parametrize(("suite", "fault"), [(s, f) for s in PLANTED for f in PLANTED[s]])
-def test_the_default_check_names_the_mechanism_of_a_planted_fault(lockstep, suite, fault):
-    report = check(lockstep, f"{lockstep.program} worker --fault {fault}", status=1)
-    assert first_failure(report)["suite"] == suite
-
-
 def test_a_failure_reads_like_a_diagnosis_and_replays(lockstep):
     wrong = variant("open-group-dropped")
-    output = lockstep(
-        "check", "--engine", wrong, "--suites", "rows", "--blocks", 1, status=1
-    ).stdout
-    assert "in a single step at 1, at position 1: compressed row 0 lacks its first token" in output
-    command = next(line for line in output.splitlines() if line.startswith("  lockstep repro"))
+    options = ("--suites", "rows", "--blocks", 1, "--fail-fast")
+    lines = lockstep("check", "--engine", wrong, *options, status=1).stdout.splitlines()
+    first = next(i for i, line in enumerate(lines) if line.startswith("FAIL rows: "))
+    mechanism, seen, case, smallest, command = lines[first : first + 5]
+    assert mechanism.startswith("FAIL rows: compressed row 0 lacks the first token of its pair")
+    assert mechanism.endswith("one prefill of the same tokens is right")
+    assert seen.startswith("  seen: position 1, layer 2, the compressed rows in view")
+    assert "in a single step at 1" in case
+    assert smallest.startswith("  smallest case: ")
     arguments = shlex.split(command)[1:]
-    assert "lacks its first token" in lockstep(*arguments, status=1).stdout
+    assert "lacks the first token" in lockstep(*arguments, status=1).stdout
     lockstep(*arguments[:2], "--engine", variant("published"))
     assert "needs --engine" in lockstep.refusal(*arguments[:2])
+
+
+def test_a_replay_is_undecided_if_the_engine_cannot_take_its_steps(lockstep):
+    faulty = f"{lockstep.program} worker --fault ring-commit-first"
+    report = check(lockstep, faulty, "--suites", "window", "--fail-fast", status=1)
+    replay = ("repro", first_failure(report)["repro"], "--engine", variant("least"))
+    assert "which the engine does not offer" in lockstep(*replay, status=3).stdout
 
 
 def test_exact_checks_and_noise_can_fail(lockstep):
@@ -131,7 +71,7 @@ def test_a_broken_engine_gets_a_verdict_with_its_log(lockstep, name):
 def test_a_short_context_shortens_the_far_probe_or_leaves_no_pass(lockstep):
     for size, status in [(3000, 0), (400, 3)]:
         engine = f"{lockstep.program} worker | sed -u s/1048576/{size}/"
-        report = check(lockstep, engine, "--suites", "capacity,routing", status=status)
+        report = check(lockstep, engine, "--suites", "capacity,candidates", status=status)
         assert max(c["end"] for c in report["cases"] if c["status"] == "pass") <= size
         assert "the engine's context" in report["summary"]
         check(lockstep, engine, "--suites", "capacity", "--contexts", "4k", status=3)
@@ -139,6 +79,8 @@ def test_a_short_context_shortens_the_far_probe_or_leaves_no_pass(lockstep):
 
 def test_a_command_that_does_not_start(lockstep):
     assert "cannot run 'no-such-engine'" in lockstep.refusal("check", "--engine", "no-such-engine")
+    no_module = shlex.join([sys.executable, "-c", "import no_such_module"])
+    assert "no_such_module" in lockstep.refusal("check", "--engine", no_module, "--suites", "noise")
     assert "| sorry" in lockstep("check", "--engine", "echo sorry; exit 7", status=1).stdout
     refusing = """read line; echo '{"id": 1, "error": "no GPU"}'"""
     assert (

@@ -9,35 +9,8 @@ import time
 from pathlib import Path
 
 import numpy as np
-
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "testdata/peer"))
-import numpy_engine as peer
-from numpy_engine import Engine, Numerics, Server
-
-
-def around(method, change, owner=Engine):
-    """Replaces a method by change(self, the original bound to self, *its arguments)."""
-
-    def apply():
-        original = getattr(owner, method)
-        setattr(owner, method, lambda self, *a: change(self, original.__get__(self), *a))
-
-    return apply
-
-
-def rewrite(*pairs):
-    """Edits the engine's source, as its author might have."""
-
-    def apply():
-        global Engine, Server
-        source = Path(peer.__file__).read_text()
-        for old, new in zip(pairs[::2], pairs[1::2], strict=True):
-            assert old in source, old
-            source = source.replace(old, new)
-        exec(source, vars(peer))
-        Engine, Server = peer.Engine, peer.Server
-
-    return apply
+from peer_edits import around, peer, rewrite
+from peer_faults import WRONG
 
 
 def offers(*words):
@@ -53,7 +26,7 @@ def least():
         return original(request)
 
     offers()()
-    around("answer", answer, Server)()
+    around("answer", answer, "Server")()
 
 
 def logprobs():
@@ -62,7 +35,7 @@ def logprobs():
         return rows - np.logaddexp.reduce(rows, axis=1, keepdims=True)
 
     offers("blocks", "all_logits", "logprobs")()
-    around("feed", feed, Engine)()
+    around("feed", feed)()
 
 
 def jitter(random):
@@ -97,14 +70,73 @@ def reorder_after_restore():
     around("feed", feed)()
 
 
+def in_parts(count, round_sum):
+    """Products whose inner dimension is split, with the running sum rounded after each part."""
+
+    def lin(self, original, name, x):
+        weight = self.weights[name + ".weight"]
+        if name + ".weight" in self.quantised:
+            x = self.quantise("Q8", x)
+        total = np.float32(0)
+        for part in np.array_split(np.arange(x.shape[-1]), count):
+            total = round_sum(self, total + round_sum(self, x[..., part] @ weight[:, part].T))
+        return self.bf(total)
+
+    return around("lin", lin)
+
+
+def half(self, x):
+    return x.astype(np.float16).astype(np.float32)
+
+
+def together(*changes):
+    return lambda: [change() for change in changes]
+
+
+# Where real kernels keep bfloat16: the probabilities, the partial results of split attention, the
+# router's logits, the sum of the experts, the rotation's table, and sums over ranks.
+BF16_KERNELS = rewrite(
+    *("shares = np.exp(scores - peak)", "shares = self.bf(np.exp(scores - peak))"),
+    "total += shares[:, :, len(window) :] @ picked",
+    "total = self.bf(total) + self.bf(shares[:, :, len(window) :] @ picked)",
+    'x @ self.weights[f"{name}.weight"].T))',
+    'self.bf(x @ self.weights[f"{name}.weight"].T)))',
+    "weights[tokens, slots, None])",
+    "self.bf(weights[tokens, slots, None]))\n            total = self.bf(total)",
+    *(
+        "        tail = x.shape",
+        "        cos, sin = self.bf(cos), self.bf(sin)\n        tail = x.shape",
+    ),
+    *(
+        'q = self.rotate(layer, "query", q, positions)',
+        'q = self.bf(self.rotate(layer, "query", q, positions) * q.shape[-1] ** -0.5)',
+    ),
+    *("scores * width**-0.5", "scores"),
+)
+FP16_ATTENTION = rewrite(
+    "shares = np.exp(scores - peak)",
+    "shares = np.exp(scores - peak).astype(np.float16).astype(np.float32)",
+    "return self.bf(total /",
+    "return self.bf(total.astype(np.float16) /",
+)
+
 HONEST = {
+    "bf16-accumulation": together(BF16_KERNELS, in_parts(4, lambda self, x: self.bf(x))),
+    "fp16-accumulation": together(FP16_ATTENTION, in_parts(4, half)),
+    "split-sums": in_parts(3, lambda self, x: x),
+    "unquantised-cache": rewrite(
+        *('self.quantise("Q4c", rows), self.quantise("Q4k", keys)', "rows, keys"),
+        *('return self.quantise("Q8", self.rotate', "return (self.rotate"),
+    ),
+    "fp8-cache": rewrite('"Q4c", rows', '"Q8", rows', '("Q4k", ', '("Q8", '),
+    "original-revision": rewrite('self.quantise("Q8", heads)', "heads"),
     "restore-reorders": reorder_after_restore,
     "published": lambda: None,
     "float": rewrite("Numerics(numerics)", 'Numerics("float")'),
     "bf16-shares-in-blocks": rewrite(
         "total = (shares[", "total = ((self.bf(shares) if count > 1 else shares)["
     ),
-    "no-quantisers": around("quantise", lambda self, original, kind, x: x, Numerics),
+    "no-quantisers": around("quantise", lambda self, original, kind, x: x, "Numerics"),
     "no-input-quantiser": rewrite('self.quantise("Q8", x) if name in self.quantised else x', "x"),
     "reversed-sums": rewrite(
         "else x) @ self.weights[name].T",
@@ -118,116 +150,7 @@ HONEST = {
     ),
     "logprobs": logprobs,
     "least": least,
-    "chatty": around("answer", chatter, Server),
-}
-
-
-def turned(which, change):
-    def positions(self, original, layer, what, at):
-        return original(layer, what, change(self, at) if what in which else at)
-
-    return around("rotation_positions", positions)
-
-
-def forgets(prefix):
-    def load(self, original, state):
-        now = self.state()
-        stale = {k: np.resize(now[k], v.shape) for k, v in state.items() if k.startswith(prefix)}
-        original(state | stale)
-
-    return around("load_state", load)
-
-
-def commit_first(self, original, layer, positions, rows):
-    self.commit_window(layer, positions, rows)
-    return original(layer, positions, rows)
-
-
-def halve_pair(self, original, *arguments):
-    rows = original(*arguments)
-    self.open_groups = {n: group * 0 for n, group in self.open_groups.items()}
-    return rows
-
-
-def lose_row(self, original, layer, first, rows, keys):
-    original(layer, first, rows, keys)
-    past = int(os.environ["DSV41_EP_PREALLOC_TOKENS"]) // 2
-    if first <= past < first + len(rows):
-        self.rows[layer][past] = self.keys[layer][past] = 0
-
-
-def keep_history(self, original):
-    history = getattr(self, "history", None)
-    original()
-    self.history = self.history if history is None else history
-
-
-# Each with the suite of the probe that must fail.
-WRONG = {
-    "reset-keeps-history": ("engram", around("reset", keep_history)),
-    "ring-commit-first": ("window", around("window_context", commit_first)),
-    "window-short": ("window", rewrite("age < self.window)", "age < self.window - 1)")),
-    "window-before-start": ("window", rewrite("(rows >= 0) & ", "")),
-    "future-rows": (
-        "rows",
-        rewrite("(positions + 1) //", "(positions * 0 + positions[-1] + 1) //"),
-    ),
-    "row-late": ("rows", rewrite("(positions + 1) //", "positions //")),
-    "open-group-dropped": ("rows", around("feed", halve_pair)),
-    "rope-row-number": ("rows", turned({"compressed"}, lambda self, at: at // 2)),
-    "row-turned-by-its-end": ("rows", turned({"compressed"}, lambda self, at: at + 1)),
-    "pool-without-gates": ("rows", rewrite("groups[:, :, 1], 1)", "groups[:, :, 1] * 0, 1)")),
-    "snapshot-lacks-ring": ("window", forgets("window")),
-    "snapshot-lacks-rows": ("rows", forgets("rows")),
-    "snapshot-lacks-open-group": ("rows", forgets("open")),
-    "snapshot-lacks-keys": ("picks", forgets("keys")),
-    "snapshot-lacks-history": ("engram", forgets("history")),
-    "engram-border": ("engram", rewrite("extended[len(tokens) :]", "self.history")),
-    "engram-raw-ids": ("engram", rewrite("self.classes[extended]", "extended")),
-    "engram-gate-sign": ("engram", rewrite("1e-6)), t))", "1e-6)), 1))")),
-    "route-scale-twice": ("routing", rewrite('scaling_factor"]', 'scaling_factor"] ** 2')),
-    "route-without-bias": ("routing", rewrite(' + self.weights[f"{name}.bias"]', "")),
-    "route-bias-in-weights": (
-        "routing",
-        rewrite(
-            "along_axis(scores, chosen", 'along_axis(scores + self.weights[f"{name}.bias"], chosen'
-        ),
-    ),
-    "no-clamp": ("routing", rewrite('self.config["swiglu_limit"]', "0")),
-    "mix-transposed": ("mixing", rewrite("matrix.transpose(0, 2, 1)", "matrix")),
-    "mix-without-2": ("mixing", rewrite("2 * sigmoid(z", "sigmoid(z")),
-    "read-with-own-weights": (
-        "mixing",
-        rewrite(
-            '_norm", h, reading)', '_norm", h, self.mixing(f"layers.{layer}.hc_{part}", h)[0])'
-        ),
-    ),
-    "rope-one-table": ("rope", rewrite("config, ratio > 0)", "config, True)")),
-    "rope-query-late": ("rope", turned({"query"}, lambda self, at: at + 1)),
-    "rope-no-way-back": ("rope", rewrite('-angles if what == "output" else angles', "angles")),
-    "rope-window-offset": ("rope", turned({"window"}, lambda self, at: at - self.position)),
-    "rope-index-query": ("rope", turned({"index_query"}, lambda self, at: at - self.position)),
-    "rope-index-key": ("rope", turned({"index_key"}, lambda self, at: at + 1)),
-    "no-sink": ("attention", rewrite(" + np.exp(sink - peak)", "")),
-    "attention-scale": ("attention", rewrite("width**-0.5", "(2 * width) ** -0.5 * 3")),
-    "sink-twice-beside-picks": (
-        "attention",
-        rewrite(" + np.exp(sink - peak)", " + np.exp(sink - peak) * (1 if picks is None else 2)"),
-    ),
-    "key-from-rotated-row": ("picks", rewrite('.wk", latent)', '.wk", rows)')),
-    "key-without-norm": ("picks", rewrite('self.norm(f"{name}.k_norm", ', "(")),
-    "engram-gate-without-root": ("engram", rewrite("np.sqrt(np.maximum(np.abs(t), 1e-6))", "t")),
-    "one-sinkhorn-round": ("mixing", rewrite('self.config["hc_sinkhorn_iters"] - 1', "0")),
-    "one-pick-less": ("picks", rewrite('["index_topk"], scores', '["index_topk"] - 1, scores')),
-    "no-relu": ("picks", rewrite("np.maximum(dots, 0)", "dots")),
-    "unsigned-heads": (
-        "picks",
-        rewrite("weights[:, :, None]).sum", "abs(weights)[:, :, None]).sum"),
-    ),
-    "first-kv-source": ("picks", rewrite("max(n for n in self.kv", "min(n for n in self.kv")),
-    "candidates-ignored": ("candidates", rewrite('elif "candidates" in shared', "elif False")),
-    "newest-block-not-kept": ("candidates", rewrite("// size] = np.inf", "// size] += 0")),
-    "ratio2-capacity": ("capacity", around("store_compressed", lose_row)),
+    "chatty": around("answer", chatter, "Server"),
 }
 
 
@@ -238,7 +161,7 @@ def at_feed(action):
         print("its last words", file=sys.stderr, flush=True)
         return action(original, request)
 
-    return around("answer", answer, Server)
+    return around("answer", answer, "Server")
 
 
 def hang(original, request):
@@ -293,5 +216,5 @@ STALE = {
 
 if __name__ == "__main__":
     name = sys.argv[1]
-    HONEST[name]() if name in HONEST else (WRONG | BROKEN | STALE)[name][1]()
-    Server(Engine, "published").run()
+    HONEST[name]() if name in HONEST else (WRONG | BROKEN | STALE)[name][-1]()
+    peer.Server(peer.Engine, "published").run()

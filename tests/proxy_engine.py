@@ -4,14 +4,24 @@ import argparse
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 parser = argparse.ArgumentParser()
 parser.add_argument("program")
 parser.add_argument("--can", type=lambda text: text.split(","), help="all that it offers")
 parser.add_argument("--name", default="proxy")
 parser.add_argument("--refuse-probes", action="store_true")
+parser.add_argument("--least-layers", type=int, default=0, help="it refuses fewer")
 parser.add_argument("--log", type=argparse.FileType("a"), help="gets each request")
 options = parser.parse_args()
+
+
+def is_refused(model):
+    if "/probes/" not in model:
+        return False
+    shape = json.loads(Path(model, "config.json").read_text())["text_config"]
+    return options.refuse_probes or shape["num_hidden_layers"] < options.least_layers
+
 
 worker = subprocess.Popen(
     [options.program, "worker"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
@@ -20,7 +30,7 @@ for line in sys.stdin:
     request = json.loads(line)
     if options.log:
         print(line, end="", file=options.log, flush=True)
-    if options.refuse_probes and "/probes/" in request.get("model", ""):
+    if is_refused(request.get("model", "")):
         reply = {"id": request["id"], "error": "unsupported shape"}
     else:
         print(line, end="", file=worker.stdin, flush=True)

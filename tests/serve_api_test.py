@@ -292,7 +292,7 @@ def test_an_engine_that_dies_is_an_error_in_the_stream_and_is_started_again(scri
 
 def test_a_key_is_needed_off_loopback_and_then_checked(lockstep, scripted):
     assert "needs --api-key" in lockstep.refusal("serve", "--host", "0.0.0.0")
-    assert "needs --api-key" in lockstep.refusal("serve", "--host", "")
+    assert "its value is empty" in lockstep.refusal("serve", "--host", "")
     scripted.start(LOCKSTEP_API_KEY="k")
     assert scripted.anthropic.messages.create(**HELLO).content[0].text == "Hi."
     assert scripted.openai.chat.completions.create(**HELLO).choices[0].message.content == "Hi."

@@ -51,7 +51,7 @@ TEST(ReproFile, NamesWhatIsWrong) {
   EXPECT_REFUSED(parse(R"("steps": [{"do": "begin"}, {"do": "restore"}])"), "needs a save");
   EXPECT_REFUSED(parse(R"("steps": [{"do": "begin", "token": 5}])"), "steps[0].token");
   EXPECT_REFUSED(parse(R"("steps": [{"do": "dance"}])"), "must be one of");
-  EXPECT_REFUSED(parse(R"("knobs": {"DSV41_PREFIX_CACHE_DIR": "/"})"), "no knob of a case");
+  EXPECT_REFUSED(parse(R"("knobs": {"DSV41_PREFIX_CACHE_DIR": "/"})"), "not a knob of a case");
   EXPECT_REFUSED(parse(R"("knobs": {"DSV41_THREADS": -1})"), "file: DSV41_THREADS");
 }
 

@@ -6,12 +6,12 @@ import shutil
 import subprocess
 import sys
 from collections import Counter
-from pathlib import Path
 from xml.etree import ElementTree
 
 import h5py
 import peer_variants
 import pytest
+from outside_checks import proxy
 
 ROWS = ("--contexts", "600", "--tokens", "200", "--steps", "8")
 FEEDS = ("--can", "blocks,all_logits")
@@ -19,11 +19,6 @@ FEEDS = ("--can", "blocks,all_logits")
 
 def worker(lockstep, *arguments):
     return shlex.join([lockstep.program, "worker", *arguments])
-
-
-def proxy(lockstep, *options):
-    script = Path(__file__).with_name("proxy_engine.py")
-    return shlex.join([sys.executable, "-B", str(script), lockstep.program, *options])
 
 
 def last_report(lockstep):

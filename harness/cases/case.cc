@@ -1,6 +1,7 @@
 #include "harness/cases/case.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "base/error.h"
 #include "base/units.h"
@@ -125,6 +126,22 @@ std::string StepCircumstances(const Case& c, size_t index, int64_t position) {
     text += fmt::format(", with other tokens from {} on", WithCommas(position + step.kept));
   while (index > 0 && c.steps[index].kind == Step::Kind::kFeed) --index;
   return text + (c.steps[index].kind == Step::Kind::kRestore ? ", after a restore" : "");
+}
+
+std::string StepTrigger(const Case& c, size_t index, int64_t position) {
+  constexpr int64_t kLeastCapacity = 1024;
+  const Step& step = c.steps[index];
+  if (step.kind == Step::Kind::kPrompt) return "through the prefix cache, ";
+  if (step.kind != Step::Kind::kFeed || index == 0) return "";
+  const Step& before = c.steps[index - 1];
+  const auto power = static_cast<int64_t>(std::bit_floor<uint64_t>(position));
+  if (step.count == 1 && before.kind == Step::Kind::kFeed && before.count > 1 &&
+      power >= kLeastCapacity && position - before.count <= power)
+    return fmt::format("in the first decode step after the cache has grown past {} tokens, ",
+                       WithCommas(power));
+  int64_t fed = 0;
+  while (index > 0 && c.steps[--index].kind == Step::Kind::kFeed) fed += c.steps[index].count;
+  return c.steps[index].kind == Step::Kind::kRestore && fed < 8 ? "after a restore, " : "";
 }
 
 bool StepCursor::CanTake(const Step& step) const {

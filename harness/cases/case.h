@@ -90,6 +90,9 @@ std::string StepText(const Step& step, const TokenStream& stream);
 // `index`, which finds the subject at `position`.
 std::string StepCircumstances(const Case& c, size_t index, int64_t position);
 
+// What is special about that step, to begin a sentence with: "after a restore, ". Often nothing.
+std::string StepTrigger(const Case& c, size_t index, int64_t position);
+
 // Follows where each step leaves the subject.
 class StepCursor {
  public:

@@ -25,6 +25,7 @@ struct Finding {
   Mismatch mismatch{};    // Its tensor is empty if there is no one place.
   std::string meaning{};  // In words, unless the mismatch says it all.
   Status status = Status::kFail;
+  bool names_mechanism = false;  // The meaning is a diagnosis, and no mere consequence of another.
 };
 
 // One comparison may serve many cases, one after the other.

@@ -46,7 +46,8 @@ class CaseRunner {
     std::string doing;
     for (size_t i = 0; i < case_.steps.size() && !finding_; ++i) {
       doing = StepCircumstances(case_, i, position());
-      if (!context_.go_on(doing)) return Undecided(case_, kOutOfTime);
+      trigger_ = StepTrigger(case_, i, position());
+      if (!context_.go_on(doing)) return Undecided(case_, kDeadlinePassed);
       TakeAndCompare(i);
     }
     const std::optional<Finding> overall =
@@ -99,12 +100,19 @@ class CaseRunner {
     const Location& location = result_.location = finding_->mismatch.location;
     result_.status = finding_->status;
 
-    result_.detail = result_.status == Status::kUndecided ? finding_->meaning
-                     : finding_->meaning.empty()          ? doing + ": " + location.Text()
-                     : location.position < 0
-                         ? doing + ": " + finding_->meaning
-                         : fmt::format("{}, at position {}: {}", doing,
-                                       WithCommas(location.position), finding_->meaning);
+    if (result_.status == Status::kUndecided) {
+      result_.detail = finding_->meaning;
+    } else if (finding_->meaning.empty()) {
+      result_.detail = doing + ": " + location.Text();
+    } else {
+      const std::string when =
+          doing + (location.position < 0 ? "" : ", at position " + WithCommas(location.position));
+      const bool probe =
+          comparison_.against() == Against::kProbe && result_.failure == FailureKind::kMismatch;
+      const std::string what = (location.position < 0 ? "" : trigger_) + finding_->meaning;
+      result_.detail = probe ? fmt::format("{} ({})", what, when) : when + ": " + finding_->meaning;
+      if (finding_->names_mechanism) result_.mechanism = what;
+    }
     if (external() && result_.failure > FailureKind::kMismatch)
       result_.log_end = context_.external->log.End();
   }
@@ -333,6 +341,7 @@ class CaseRunner {
   CaseTokens tokens_;
   CaseResult result_;
   std::optional<Finding> finding_;
+  std::string trigger_;   // Of the latest step.
   int64_t promises_ = 0;  // Checks of sizes and refusals.
   StepCursor cursor_;
   FeedRecord record_;

@@ -8,9 +8,6 @@
 
 namespace lockstep {
 
-inline constexpr std::string_view kOutOfTime =
-    "the deadline passed; give more --minutes, or leave that flag out";
-
 // Is told what comes next, and says whether there is time left for it.
 using GoOn = std::function<bool(const std::string& doing)>;
 

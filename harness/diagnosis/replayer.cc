@@ -20,10 +20,10 @@ CaseResult RunAfterFeeding(const RunContext& context, const Case& c, bool locate
         arrived = pass.AdvanceTo(c.stream.start, context.go_on);
       }))
     return *trouble;
-  if (!arrived) return Undecided(c, kOutOfTime);
+  if (!arrived) return Undecided(c, kDeadlinePassed);
   ReferenceComparison comparison(context.model, c.stream, *pass.StartAt(c.stream.start));
   if (!comparison.Compute(c.Length(), [&] { return context.go_on("the reference works"); }))
-    return Undecided(c, kOutOfTime);
+    return Undecided(c, kDeadlinePassed);
   return RunCase(context, c, comparison, locate);
 }
 
@@ -60,7 +60,7 @@ CaseResult Replayer::Run(const Case& c, bool locate, double seconds) {
   const Model& model = ModelOf(c);
   ExactComparison* const comparison = c.stream.fed ? nullptr : ComparisonFor(c, in_time);
   HeldSignals::ThrowIfOneWaits();
-  if (comparison == nullptr && !c.stream.fed) return Undecided(c, kOutOfTime);
+  if (comparison == nullptr && !c.stream.fed) return Undecided(c, kDeadlinePassed);
 
   const Workload workload(*model.checkpoint);
   constexpr double kReferenceSlowness = 30;

@@ -20,6 +20,11 @@ constexpr std::array<std::string_view, 11> kStepWords = {
 
 constexpr std::array<std::string_view, 2> kStateWords = {"planted", "fed"};
 
+constexpr std::array<std::pair<std::string_view, bool Repro::*>, 3> kProbeFlags = {
+    {{"without_engram", &Repro::without_engram},
+     {"bfloat16", &Repro::bfloat16},
+     {"full_far", &Repro::full_far}}};
+
 size_t WordIn(const Field& field, std::span<const std::string_view> words) {
   const auto found = std::ranges::find(words, field.Text());
   if (found == words.end()) field.Reject(fmt::format("must be one of: {}", fmt::join(words, ", ")));
@@ -68,7 +73,8 @@ void ParseKnobs(const Field& field, const std::string& source, Knobs& knobs) {
   for (const auto& member : field.Members()) {
     const Field value = field[member.first];
     const auto knob = std::ranges::find(KnobTable(), member.first, &Knob::name);
-    if (knob == KnobTable().end() || !IsReplayed(*knob)) value.Reject("that is no knob of a case");
+    if (knob == KnobTable().end() || !IsReplayed(*knob))
+      value.Reject("that is not a knob of a case");
     try {
       knob->Set(knobs, value.json().is_string() ? value.Text() : DumpJson(value.json()));
     } catch (const InputError& error) {
@@ -97,7 +103,11 @@ std::string ReproText(const Repro& repro) {
   c.shape.empty() ? add("model", repro.model) : add("shape", Json::parse(c.shape));
   if (!c.probe.empty()) {
     add("probe", c.probe);
+    add("probe_version", repro.probe_version);
     add("context", repro.context);
+    for (const auto& [key, flag] : kProbeFlags) {
+      if (repro.*flag) add(key, true);
+    }
   }
   add("revision", Name(repro.revision));
   if (!repro.fault.empty()) add("fault", repro.fault);
@@ -137,8 +147,9 @@ Repro ParseRepro(std::string_view text, const std::string& source) {
   const Field root(json, source);
   if (!root.Has("repro")) Refuse("{}: not a repro file: it has no \"repro\" key", source);
   root["repro"].Integer(kReproFormat, kReproFormat);
-  DemandKnownKeys(root, {"repro", "suite", "case", "found", "model", "probe", "context", "shape",
-                         "revision", "fault", "knobs", "seed", "start", "state", "steps"});
+  DemandKnownKeys(root, {"repro", "suite", "case", "found", "model", "probe", "probe_version",
+                         "context", "without_engram", "bfloat16", "full_far", "shape", "revision",
+                         "fault", "knobs", "seed", "start", "state", "steps"});
   const auto text_or = [&](std::string_view key, const char* otherwise) {
     return root.Has(key) ? root[key].Text() : otherwise;
   };
@@ -152,6 +163,9 @@ Repro ParseRepro(std::string_view text, const std::string& source) {
   c.label = {text_or("suite", "repro"), text_or("case", source.c_str()), "mixed", 0};
   c.probe = text_or("probe", "");
   if (root.Has("context")) repro.context = root["context"].Integer(1024, 1 << 20);
+  if (root.Has("probe_version"))
+    repro.probe_version = static_cast<int>(root["probe_version"].Integer(1, 1 << 20));
+  for (const auto& [key, flag] : kProbeFlags) repro.*flag = root.Has(key) && root[key].Boolean();
   if (root.Has("shape") && root.Has("model"))
     root["model"].Reject("a case has a model or a shape, not both");
   if (root.Has("shape")) c.shape = DumpJson(root["shape"].Members());

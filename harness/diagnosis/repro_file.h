@@ -16,8 +16,13 @@ struct Repro {
   Revision revision = Revision::k1017;
   std::string fault;  // Planted in the engine, unless empty.
   Case c;
-  std::string found;        // For the reader: how it failed.
-  int64_t context = 32768;  // Of the check that a probe was made for.
+  std::string found;  // For the reader: how it failed.
+  // The rest is of the check that a probe was made for.
+  int64_t context = 32768;
+  int probe_version = 1;
+  bool without_engram = false;
+  bool bfloat16 = false;
+  bool full_far = false;
 };
 
 // Of the knobs it keeps only those that are not at their defaults, and no folder.

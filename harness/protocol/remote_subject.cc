@@ -34,12 +34,14 @@ auto Strictly(const Reading& reading) {
 
 // Of a command that ended before its first reply. The shell exits with 126 or 127 if it cannot run
 // a program, and most programs exit with 2 for bad usage, as Python does for a missing script.
-// Otherwise the output must say that one of the command's own words was not found.
+// Otherwise the output must say that a Python module, or one of the command's own words, was not
+// found.
 bool IsUnusable(const std::string& command, const EngineBroke& broke, const std::string& output) {
   if (broke.how != EngineBroke::How::kEnded || broke.signal != 0) return false;
   if (broke.status == 2 || broke.status == 126 || broke.status == 127) return true;
   std::istringstream lines(output);
   for (std::string line; std::getline(lines, line);) {
+    if (line.starts_with("ModuleNotFoundError: ")) return true;
     const size_t phrase = std::min(
         {line.find("No such file"), line.find("No module named"), line.find("Cannot find module")});
     if (phrase == std::string::npos) continue;
@@ -57,9 +59,13 @@ bool IsUnusable(const std::string& command, const EngineBroke& broke, const std:
   return false;
 }
 
-// After a signal, the shell may have added a line of its own.
+// After a signal, the shell may have added a line of its own. PyTorch follows a CUDA error with
+// lines of advice.
 std::string LastWords(const EngineLog& log, int signal) {
-  std::string words = log.End(signal == 0 ? 1 : 2);
+  const std::string end = log.End(6);
+  const size_t cuda_error = end.rfind("CUDA error: ");
+  std::string words =
+      cuda_error != std::string::npos ? end.substr(cuda_error) : log.End(signal == 0 ? 1 : 2);
   std::ranges::replace(words, '\n', ' ');
   return words;
 }
@@ -70,18 +76,14 @@ int64_t NumberIn(const Json& reply, std::string_view key, int64_t least, int64_t
 
 }  // namespace
 
-RemoteSubject::RemoteSubject(Launcher& launcher, const Checkpoint& checkpoint,
+RemoteSubject::RemoteSubject(Launcher& launcher, const Path& folder, const Config& config,
                              std::unique_ptr<Peer> peer)
     : launcher_(launcher),
       peer_(peer ? std::move(peer)
                  : std::make_unique<Process>(launcher.command, launcher.environment, launcher.log,
-                                             launcher.signals)),
-      config_(checkpoint.config()) {
-  Json reply;
+                                             launcher.signals)) {
   try {
-    reply =
-        Ask("open", {{"protocol", 1}, {"model", absolute(checkpoint.folder()).lexically_normal()}},
-            kOpenSeconds);
+    Open(folder, config);
   } catch (const EngineBroke& broke) {
     const std::string end = launcher.log.End(1);
     if (launcher.started.contains(launcher.command) ||
@@ -90,14 +92,23 @@ RemoteSubject::RemoteSubject(Launcher& launcher, const Checkpoint& checkpoint,
     throw EngineMissing(fmt::format("cannot run '{}': {}", Excerpt(launcher.command),
                                     end.empty() ? broke.what() : end.substr(0, end.find('\n'))));
   }
-  launcher.started.insert(launcher.command);
+}
+
+void RemoteSubject::Open(const Path& folder, const Config& config) {
+  const Json reply =
+      Ask("open", {{"protocol", 1}, {"model", absolute(folder).lexically_normal()}}, kOpenSeconds);
+  launcher_.started.insert(launcher_.command);
+  config_ = config;
+  position_ = 0;
+  has_fed_ = has_stepped_ = false;
+  can_.clear();
   NumberIn(reply, "protocol", 1, 1);
   NumberIn(reply, "vocab", config_.vocab, config_.vocab);
   max_context_ = NumberIn(reply, "max_context", 1, int64_t{1} << 62);
   Strictly([&] {
     const Field fields(reply, "its reply");
     if (fields.Has("name")) name_ = Excerpt(fields["name"].Text());
-    if (name_.find_first_not_of(' ') == std::string::npos) name_ = Excerpt(launcher.command);
+    if (name_.find_first_not_of(' ') == std::string::npos) name_ = Excerpt(launcher_.command);
     for (const Field& word : fields.Has("can") ? fields["can"].Items() : std::vector<Field>())
       can_.insert(word.Text());
   });

@@ -47,8 +47,14 @@ class EngineMissing : public InputError {
 class RemoteSubject final : public Subject {
  public:
   // Without `peer`, it starts the launcher's command.
-  RemoteSubject(Launcher& launcher, const Checkpoint& checkpoint,
+  RemoteSubject(Launcher& launcher, const Path& folder, const Config& config,
                 std::unique_ptr<Peer> peer = nullptr);
+  RemoteSubject(Launcher& launcher, const Checkpoint& checkpoint,
+                std::unique_ptr<Peer> peer = nullptr)
+      : RemoteSubject(launcher, checkpoint.folder(), checkpoint.config(), std::move(peer)) {}
+
+  // Another checkpoint, for an engine that offers 'reopen'.
+  void Open(const Path& folder, const Config& config);
 
   const std::string& name() const { return name_; }
   int64_t max_context() const { return max_context_; }
@@ -85,7 +91,7 @@ class RemoteSubject final : public Subject {
  private:
   // `file_bytes` is about the most that the request may write or have needed on disk.
   Json Ask(const std::string& op, Json request, double seconds, int64_t file_bytes = 0);
-  void Exchange(const std::string& line, double seconds, int64_t file_bytes);
+  void Exchange(const std::string& request, double seconds, int64_t file_bytes);
   // Throws a ResourceError if `message`, or the state of the disk, shows a shortage.
   void ThrowIfShort(const std::string& message, int64_t file_bytes) const;
   int64_t SnapshotBytes(int64_t position) const;

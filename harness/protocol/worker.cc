@@ -192,10 +192,13 @@ class Worker {
   }
 
   Json Open(const Field& request) {
-    if (engine_.subject) Refuse("a model is open already: 'open' comes once");
+    if (generations_.AnyRunning())
+      request["op"].Reject("must be generate or cancel while a generation is running");
     request["protocol"].Integer(1, 1);
-    engine_ = open_(PathIn(request["model"]));
-    Json can = Json::array({"blocks", "all_logits"});
+    const Path folder = PathIn(request["model"]);
+    engine_ = {};  // Two models may not fit.
+    engine_ = open_(folder);
+    Json can = Json::array({"blocks", "all_logits", "reopen"});
     if (engine_.invariant) can.push_back("invariant");
     if (engine_.snapshots) can.push_back("snapshots");
     if (engine_.prompts) can.push_back("prompt");

@@ -36,7 +36,7 @@ bool TellsOfFullDisk(const std::string& message) {
 
 std::string ShortageText(const ResourceError& error) {
   // The paths of scratch files differ from case to case, and would make one cause look like many.
-  const std::string cause = error.what();
+  std::string cause = error.what();
   if (!TellsOfFullDisk(cause)) return cause;
   return "there is no room for temporary files (no space left on device, or a limit on their "
          "size); free some, or set TMPDIR";

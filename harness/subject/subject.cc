@@ -120,7 +120,7 @@ Model SyntheticModel(const std::string& shape, uint64_t seed, Revision revision,
   const Json changes = ParseJson(shape, "the shape");
   for (const auto& change : changes.items()) {
     if (!whole.contains(change.key()))
-      Refuse("the shape: '{}' is no key of toy's text_config", Excerpt(change.key()));
+      Refuse("the shape: '{}' is not a key of toy's text_config", Excerpt(change.key()));
   }
   whole.update(changes);
   WriteSynthetic(whole, seed, folder);

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection
 from pathlib import Path
 
-DECLARED_WORDS = ("blocks", "all_logits", "logprobs", "invariant")
+DECLARED_WORDS = ("blocks", "all_logits", "logprobs", "invariant", "reopen")
 
 
 class Engine(ABC):
@@ -16,7 +16,11 @@ class Engine(ABC):
     """
 
     can: Collection[str] = ()
-    """Any of `blocks`, `all_logits`, `logprobs` and `invariant`. The methods imply the rest."""
+    """Any of `blocks`, `all_logits`, `logprobs`, `invariant` and `reopen`.
+
+    With `reopen`, the class may be constructed again in the same process, for another checkpoint.
+    The methods imply the other words.
+    """
 
     name: str
     """For the report. By default, the name of the class."""
@@ -60,6 +64,9 @@ class Engine(ABC):
         Returns the last logits, and how many tokens came from that cache.
         """
         raise NotImplementedError
+
+    def close(self) -> None:  # noqa: B027
+        """With `reopen`: free what dropping this object does not, before the next one is made."""
 
     def memory(self) -> tuple[int, int]:
         """The bytes of GPU memory in use now, and at the peak."""

@@ -1,5 +1,6 @@
 """The engine protocol's lines, on standard input and output."""
 
+import gc
 import io
 import json
 import os
@@ -69,12 +70,21 @@ class _Server:
             raise RefusedError("no model is open")
         return self._session.answer(request)
 
+    def _close(self) -> None:
+        """Two models may not fit, so the old one goes first."""
+        session, self._session = self._session, None
+        if session is not None:
+            session.engine.close()
+            del session
+            gc.collect()
+
     def _open(self, request: Request) -> Reply:
-        if self._session is not None:
-            raise RefusedError("a model is open already")
+        if self._session is not None and "reopen" not in self._session.can:
+            raise RefusedError("a model is open already, and this engine does not offer 'reopen'")
         if field(request, "protocol") != PROTOCOL:
             raise RefusedError(f"this adapter speaks protocol {PROTOCOL} only")
         folder = Path(field(request, "model"))
+        self._close()
         self._session = session = Session(self._make_engine(folder), folder)
         return {
             "protocol": PROTOCOL,

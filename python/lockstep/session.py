@@ -112,7 +112,7 @@ class Session:
         try:
             position = int((path / "position").read_text())
         except (OSError, ValueError):
-            raise RefusedError(f"{path} is no snapshot") from None
+            raise RefusedError(f"{path} is not a snapshot") from None
         with self._moving_to(position):
             self.engine.restore(path / "state")
         return {"position": position}

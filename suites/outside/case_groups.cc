@@ -3,8 +3,10 @@
 #include <algorithm>
 
 #include "harness/cases/workload.h"
-#include "model/synth.h"
+#include "model/random.h"
 #include "suites/outside/cases.h"
+#include "suites/probes/probe_comparison.h"
+#include "suites/probes/version_1/probe.h"
 
 namespace lockstep {
 namespace {
@@ -12,91 +14,125 @@ namespace {
 constexpr int64_t kExactLength = 300;
 // The reference in float numerics has to go along the text, so large models get a short one.
 constexpr double kNoiseWork = 2e10;
+constexpr int64_t kShortestNoiseText = 12;
+constexpr int64_t kLongestNoiseText = 400;
 
-Model Opened(const OutsideSettings& settings, const std::string& name, const Path& folder) {
-  return {name, std::make_shared<const Checkpoint>(folder), settings.model.revision};
+using SharedCheckpoint = std::shared_ptr<const TestCheckpoint>;
+
+SharedCheckpoint CheckpointOfDesign(std::string name, const Design& design, bool bfloat16) {
+  return std::make_shared<TestCheckpoint>(TestCheckpoint{.name = std::move(name),
+                                                         .shape = design.shape(),
+                                                         .design = [design] { return design; },
+                                                         .bfloat16 = bfloat16});
 }
 
-CaseGroup GroupOf(const OutsideSettings& settings, const Probe& probe,
-                  const std::function<std::vector<Case>(const CaseOptions&, const Probe&)>& cases) {
-  return {probe.suite, probe.name,
-          [&settings, probe](const Path& folder) {
-            MakeOnce(folder, [&](const Path& draft) { probe.design.Write(draft); });
-            return Opened(settings, probe.name, folder);
-          },
-          [&settings, probe](const Model& model) {
-            return ProbeComparison(probe, model, settings.knobs);
-          },
-          [&settings, probe, cases](const std::set<std::string>& can) {
-            return cases({settings.blocks, settings.blocks_named, settings.seed, can}, probe);
-          }};
+auto CasesBy(const OutsideSettings& settings,
+             std::function<std::vector<Case>(const CaseOptions&)> make) {
+  return [options = CaseOptions{settings.blocks, settings.blocks_named, settings.seed, {}},
+          make = std::move(make)](const std::set<std::string>& can) {
+    CaseOptions for_engine = options;
+    for_engine.can = can;
+    return make(for_engine);
+  };
+}
+
+void AddProbes(const OutsideSettings& settings, ProbeOptions options, ProbeCheckpointKind kind,
+               std::vector<CaseGroup>& groups) {
+  ProbeCheckpoint built = BuildProbeCheckpoint(kind, options);
+  const bool is_main = kind == ProbeCheckpointKind::kFar && options.full_far;
+  const auto checkpoint = std::make_shared<TestCheckpoint>(TestCheckpoint{
+      .name = std::string(kProbeCheckpointNames[is_main ? 0 : static_cast<size_t>(kind)]),
+      .shape = built.shape,
+      .design = built.design,
+      .bfloat16 = settings.bfloat16});
+  options.narrowed = true;
+  if (IsWide(options.widths))
+    checkpoint->narrowed = [=] { return BuildProbeCheckpoint(kind, options).design(); };
+  for (Probe& probe : built.probes) {
+    const ProbeText text{probe.name, probe.length, probe.focus, probe.steps, probe.schedules};
+    groups.push_back(
+        {probe.suite, probe.name, checkpoint,
+         CasesBy(settings, [text](const CaseOptions& o) { return ProbeCases(o, text); }),
+         std::move(probe)});
+  }
+}
+
+// Were the experts to depend on the tokens, later tokens would change the sizes of earlier tokens'
+// products, and a correct library may then round them otherwise.
+CaseGroup ExactGroup(const OutsideSettings& settings, SharedCheckpoint checkpoint) {
+  return {
+      .suite = "exact",
+      .name = "the same schedule twice",
+      .checkpoint = std::move(checkpoint),
+      .cases = CasesBy(settings, [](const CaseOptions& o) { return ExactCases(o, kExactLength); }),
+      .other_comparison = [](const Model& model) { return RepeatComparison(model, kExactLength); }};
+}
+
+CaseGroup NoiseGroup(const OutsideSettings& settings, SharedCheckpoint checkpoint) {
+  int64_t length = IsWide(settings.model.config) ? kShortestNoiseText : kLongestNoiseText;
+  if (const std::optional<Model>& given = checkpoint->given) {
+    const double affordable = kNoiseWork / Workload(*given->checkpoint).OfReference(0, 1);
+    length = std::min(
+        std::clamp<int64_t>(std::llround(affordable), kShortestNoiseText, kLongestNoiseText),
+        given->config().max_context);
+  }
+  return {
+      .suite = "noise",
+      .name = "the whole model",
+      .checkpoint = std::move(checkpoint),
+      .cases = CasesBy(settings, [length](const CaseOptions& o) { return NoiseCases(o, length); }),
+      .other_comparison = [knobs = settings.knobs, length](const Model& model) {
+        return NoiseComparison(model, knobs, length);
+      }};
+}
+
+SharedCheckpoint GivenCheckpoint(const Model& model) {
+  return std::make_shared<TestCheckpoint>(TestCheckpoint{.name = "given", .given = model});
 }
 
 }  // namespace
 
+std::unique_ptr<Comparison> CaseGroup::MakeComparison(const Model& model, const Knobs& knobs,
+                                                      int64_t length,
+                                                      std::string failed_before) const {
+  return probe ? ProbeComparison(*probe, model, knobs, length, std::move(failed_before))
+               : other_comparison(model);
+}
+
 std::vector<CaseGroup> OutsideGroups(const OutsideSettings& settings) {
-  const Config& model = settings.model.config();
+  const ProbeOptions options{settings.model.config, settings.engram, settings.context,
+                             std::ranges::max(settings.blocks), settings.full_far};
   std::vector<CaseGroup> groups;
-  const auto add = [&](const Probe& probe, bool restarts = false) {
-    groups.push_back(
-        GroupOf(settings, probe, [restarts](const CaseOptions& options, const Probe& p) {
-          return ProbeCases(options, p, restarts);
-        }));
-  };
-  add(WindowProbe(model, std::max<int64_t>(900, std::ranges::max(settings.blocks) + 2)), true);
-  add(RowsProbe(model, 2), true);
-  // The same prompts again, so that a cache that goes by the model's shape would hit.
-  groups.push_back(GroupOf(
-      settings, RowsProbe(model, 2, true),
-      [](const CaseOptions& options, const Probe& p) { return PromptCases(options, p.length); }));
-  add(RowsProbe(model, 1));
-  add(EngramProbe(model), true);
-  add(RoutingProbe(model));
-  add(MixingProbe(model));
-  add(RotationProbe(model, false));
-  add(RotationProbe(model, true));
-  add(AttentionProbe(model, false));
-  add(PoolingProbe(model));
-  add(AttentionProbe(model, true));
-  add(PicksProbe(model), true);
-  add(IndexRotationProbe(model));
-  add(CandidatesProbe(model));
-  add(LateLayersProbe(model));
-  groups.push_back(GroupOf(
-      settings, FarProbe(model, settings.context),
-      [](const CaseOptions& options, const Probe& p) { return FarCases(options, p, true); }));
-  groups.push_back(GroupOf(
-      settings, RotationProbe(model, false, settings.context),
-      [](const CaseOptions& options, const Probe& p) { return FarCases(options, p, false); }));
-
-  // Every token takes every expert. Otherwise later tokens would change the sizes of earlier
-  // tokens' products, and an honest library may then round them otherwise.
-  groups.push_back(
-      {"exact", "the same schedule twice",
-       [&settings](const Path& folder) {
-         MakeOnce(folder, [&](const Path& draft) {
-           WriteSynthetic(ShapeAtWidthsOf(settings.model.config()), kDefaultSeed, draft);
-         });
-         return Opened(settings, "toy", folder);
-       },
-       [](const Model& own) { return RepeatComparison(own, kExactLength); },
-       [&settings](const std::set<std::string>& can) {
-         return ExactCases({settings.blocks, settings.blocks_named, settings.seed, can},
-                           kExactLength);
-       }});
-
-  const double affordable = kNoiseWork / Workload(*settings.model.checkpoint).OfReference(0, 1);
-  const int64_t length =
-      std::min(std::clamp<int64_t>(std::llround(affordable), 12, 400), model.max_context);
-  groups.push_back(
-      {"noise", "the whole model", [&settings](const Path& /*folder*/) { return settings.model; },
-       [&settings, length](const Model& whole) {
-         return NoiseComparison(whole, settings.knobs, length);
-       },
-       [&settings, length](const std::set<std::string>& can) {
-         return NoiseCases({settings.blocks, settings.blocks_named, settings.seed, can}, length);
-       }});
+  for (size_t kind = 0; kind < kProbeCheckpointNames.size(); ++kind)
+    AddProbes(settings, options, static_cast<ProbeCheckpointKind>(kind), groups);
+  groups.push_back(ExactGroup(
+      settings, CheckpointOfDesign("exact", RandomCheckpoint(options, true), settings.bfloat16)));
+  const bool as_given = settings.model.model.checkpoint && settings.engram && !settings.bfloat16;
+  groups.push_back(NoiseGroup(
+      settings,
+      as_given ? GivenCheckpoint(settings.model.model)
+               : CheckpointOfDesign("noise", RandomCheckpoint(options, false), settings.bfloat16)));
   return groups;
+}
+
+std::optional<CaseGroup> Version1Group(const OutsideSettings& settings, const std::string& name,
+                                       int64_t length) {
+  const Model& model = settings.model.model;
+  const Config& config = settings.model.config;
+  if (const auto probe = version_1::ProbeNamed(name, config, settings.context, length)) {
+    const std::string folder = fmt::format("v1-{:x}", Random(0, name).Bits());
+    return CaseGroup{probe->suite, name, CheckpointOfDesign(folder, probe->design, false), nullptr,
+                     version_1::Converted(*probe)};
+  }
+  Design random(version_1::ShapeAtWidthsOf(config));
+  random.Randomise("");
+  CaseGroup group = ExactGroup(settings, CheckpointOfDesign("v1-exact", random, false));
+  if (group.name != name)
+    group = NoiseGroup(
+        settings,
+        GivenCheckpoint(model.checkpoint ? model
+                                         : OpenModel(model.name, model.revision, settings.knobs)));
+  return group.name == name ? std::optional(group) : std::nullopt;
 }
 
 }  // namespace lockstep

@@ -1,22 +1,45 @@
 #include "suites/outside/case_groups.h"
 
-#include "model/test_models.h"
+#include <gmock/gmock.h>
+
+#include "suites/outside/cases.h"
 
 namespace lockstep {
 namespace {
 
-TEST(OutsideGroups, NoTextHoldsTheImageToken) {
-  OutsideSettings settings{{"toy", CheckpointOfShape("toy")}, {}, {128}, 2048};
-  settings.knobs.threads = 1;
-  const ScratchFolder scratch;
-  int64_t count = 0;
-  for (const CaseGroup& group : OutsideGroups(settings)) {
-    const Model model = group.model(scratch.path() / std::to_string(count++));
-    ASSERT_NE(model.config().image_token, kNone) << group.name;
-    const std::unique_ptr<Comparison> comparison = group.comparison(model);
-    for (uint64_t seed = 0; seed < 8; ++seed) {
-      EXPECT_THAT(comparison->text()(seed), Not(testing::Contains(model.config().image_token)))
-          << group.name;
+OutsideSettings DefaultSettings(int64_t context) {
+  return {OpenProbeModel("skeleton", Revision::k1017, {}), {}, {1, 128, 256, 512}, context};
+}
+
+TEST(OutsideGroups, TextsAreWholeAndHoldNoSpecialToken) {
+  for (const CaseGroup& group : OutsideGroups(DefaultSettings(1024))) {
+    if (!group.probe) continue;
+    const Config config = OutlineOfShape(group.checkpoint->shape);
+    for (uint64_t seed = 0; seed < 4; ++seed) {
+      const Text text = group.probe->text(seed);
+      EXPECT_EQ(std::ssize(text), group.probe->length) << group.name;
+      EXPECT_EQ(std::ranges::count(text, config.image_token), 0) << group.name;
+      EXPECT_GT(std::ranges::min(text), config.end_tokens.front()) << group.name;
+      EXPECT_LT(std::ranges::max(text), config.vocab) << group.name;
+    }
+  }
+}
+
+TEST(OutsideGroups, CasesFitTheirTextsAndAskOnlyForWhatTheEngineOffers) {
+  const std::array<std::string, 4> words = {"blocks", "all_logits", "snapshots", "prompt"};
+  for (const int64_t context : {1024, 3001, 65536, 1 << 20}) {
+    for (const CaseGroup& group : OutsideGroups(DefaultSettings(context))) {
+      for (int offered = 0; offered < 16 && group.probe; ++offered) {
+        std::set<std::string> can;
+        for (size_t i = 0; i < words.size(); ++i) {
+          if ((offered >> i & 1) != 0) can.insert(words[i]);
+        }
+        for (const Case& c : group.cases(can)) {
+          if (!c.left_out.empty()) continue;
+          EXPECT_LE(c.End(), group.probe->length) << group.name << ": " << c.label.name;
+          EXPECT_EQ(MissingCapability(c, can), "") << group.name << ": " << c.label.name;
+        }
+      }
     }
   }
 }

@@ -6,6 +6,7 @@
 
 #include "base/units.h"
 #include "harness/cases/case_builder.h"
+#include "model/maths.h"
 #include "model/random.h"
 
 namespace lockstep {
@@ -36,113 +37,258 @@ CaseBuilder& GoOnTo(const CaseOptions& options, CaseBuilder& builder, int64_t en
                                         : builder.Steps(std::min<int64_t>(count, 30));
 }
 
-void AddOddCuts(const CaseOptions& options, const Probe& probe, std::vector<Case>& cases) {
-  Random random(options.seed, probe.name);
-  CaseBuilder builder = NewCase(options, "odd cuts", "blocks of awkward sizes", {"blocks"});
-  builder.Begin().Block(3).Block(4);
-  while (builder.offset() < probe.length) {
-    const bool near = builder.offset() >= probe.focus - 1 && builder.offset() < probe.focus + 70;
-    const int64_t size =
-        near ? random.Between(2, 9) : std::array{2, 15, 127, 127, 129, 255}[random.Below(6)];
-    builder.Block(std::min(
-        size,
-        (builder.offset() < probe.focus - 1 ? probe.focus - 1 : probe.length) - builder.offset()));
+// Writes the cases of one probe.
+class ProbeSchedules {
+ public:
+  ProbeSchedules(const CaseOptions& options, const ProbeText& text)
+      : options_(options), text_(text), random_(options.seed, text.name) {}
+
+  std::vector<Case> Cases() && {
+    switch (text_.schedules) {
+      case Schedules::kFormula:
+        Formula();
+        break;
+      case Schedules::kState:
+        State();
+        break;
+      case Schedules::kFewFeeds:
+      case Schedules::kFewFeedsAndRestore:
+        FewFeeds();
+        break;
+      case Schedules::kPrompts:
+      case Schedules::kPromptsAndRestart:
+        Prompts();
+        break;
+      case Schedules::kRestart:
+        Restore(true);
+        break;
+      case Schedules::kLongBlock:
+        LongBlock();
+        break;
+      case Schedules::kPrefills:
+        Prefills();
+        break;
+      case Schedules::kRings:
+        Rings();
+        break;
+      case Schedules::kFar:
+        Far();
+        break;
+    }
+    return std::move(cases_);
   }
-  builder.AddTo(cases);
-}
+
+ private:
+  using Kind = Step::Kind;
+
+  CaseBuilder New(std::string schedule, std::string name,
+                  std::initializer_list<const char*> needs = {}) const {
+    return NewCase(options_, std::move(schedule), std::move(name), needs);
+  }
+  // Steps are all that such an engine shows, so it gets more of them.
+  bool only_last_logits() const { return !options_.can.contains("all_logits"); }
+  int64_t odd_position() const { return (text_.focus + 40) | 1; }
+
+  // A probe that fits a gain gets a longer prefill.
+  void Formula() {
+    const int64_t end = std::max<int64_t>(text_.focus + text_.steps, 131);
+    New("whole", "one feed").Begin().Block(text_.steps >= 48 ? 264 : end).AddTo(cases_);
+    New("steps", "single steps")
+        .Prefill(text_.focus)
+        .Steps(std::max<int64_t>(text_.steps, only_last_logits() ? 32 : 0))
+        .AddTo(cases_);
+    CaseBuilder cuts = New("odd cuts", "small blocks", {"blocks"});
+    cuts.Begin();
+    for (const int64_t size : {33, 2, 5, 16, 11}) cuts.Block(size);
+    cuts.Block(end - cuts.offset()).AddTo(cases_);
+    if (options_.blocks_named) GivenBlocks();
+  }
+
+  void State() {
+    const int64_t end = std::min(text_.length, text_.focus + 400);
+    New("whole", "one feed").Begin().Block(text_.length).AddTo(cases_);
+    New("steps", "single steps, after other traffic")
+        .Dirty(odd_position(), Logits::kLast)
+        .Begin()
+        .Steps(6)
+        .Prefill(text_.focus - 1)
+        .Steps(only_last_logits() ? 150 : 64)
+        .AddTo(cases_);
+    OddCuts(end);
+    CaseBuilder last = New("last", "prefills with only the last logits");
+    last.Prefill(end - 3)
+        .Steps(3)
+        .Begin()
+        .Feed(odd_position(), Logits::kNone)
+        .Steps(4)
+        .AddTo(cases_);
+    Restore(false);
+    GivenBlocks();
+  }
+
+  void OddCuts(int64_t end) {
+    CaseBuilder builder = New("odd cuts", "blocks of awkward sizes", {"blocks"});
+    builder.Begin().Block(3).Block(4);
+    const int64_t before = text_.focus - 1;
+    while (builder.offset() < end) {
+      const bool near = builder.offset() >= before && builder.offset() < text_.focus + 70;
+      const int64_t size =
+          near ? random_.Between(2, 9) : std::array{2, 15, 127, 127, 129, 255}[random_.Below(6)];
+      builder.Block(std::min(size, (builder.offset() < before ? before : end) - builder.offset()));
+    }
+    builder.AddTo(cases_);
+  }
+
+  void Restore(bool restart) { Restore(restart, odd_position(), 4); }
+  void Restore(bool restart, int64_t position, int64_t steps) {
+    CaseBuilder builder = New(
+        restart ? "restart" : "restore",
+        restart ? "a restore into a new process" : "a restore over another text", {"snapshots"});
+    builder.Prefill(position).Do(Kind::kSave);
+    restart ? builder.Do(Kind::kReopen) : builder.Dirty(position + 2, Logits::kLast);
+    GoOnTo(options_, builder.Do(Kind::kRestore).Steps(steps),
+           std::min(text_.length, position + 150))
+        .AddTo(cases_);
+  }
+
+  // From an odd start, and with a block across the focus.
+  void GivenBlocks(int64_t focus) {
+    for (const int64_t size : options_.blocks) {
+      if (size + 2 > text_.length && options_.blocks_named) {
+        New(std::to_string(size), fmt::format("blocks of {}", size)).AddTo(cases_);
+        cases_.back().left_out =
+            "the block is longer than this probe's text; that of the suite window holds any block";
+      }
+      if (size == 1 || size + 2 > text_.length) continue;
+      const int64_t prefix =
+          std::max<int64_t>(std::min(focus - size / 2, text_.length - size - 1), 0) | 1;
+      New(std::to_string(size), fmt::format("blocks of {} from {}", size, WithCommas(prefix)),
+          {"blocks"})
+          .Prefill(prefix)
+          .BlocksTo(std::min(text_.length, prefix + std::max<int64_t>(2 * size, 64)), size)
+          .AddTo(cases_);
+    }
+  }
+  void GivenBlocks() { GivenBlocks(text_.focus); }
+
+  void FewFeeds() {
+    constexpr int64_t kMostRows = 192;  // Of logits in one reply.
+    CaseBuilder whole = New("whole", "long feeds");
+    whole.Begin().BlocksTo(text_.length,
+                           options_.can.contains("blocks") ? kMostRows : text_.length);
+    whole.AddTo(cases_);
+    New("steps", "single steps")
+        .Prefill(text_.focus)
+        .Steps(only_last_logits() ? std::min<int64_t>(text_.length - text_.focus, 64) : text_.steps)
+        .AddTo(cases_);
+    if (text_.schedules == Schedules::kFewFeedsAndRestore) Restore(false, text_.focus, 0);
+  }
+
+  void Prompts() {
+    const bool restart = text_.schedules == Schedules::kPromptsAndRestart;
+    CaseBuilder builder = New(
+        "prompt",
+        std::string("prompts that grow, repeat and branch") + (restart ? ", with a restart" : ""),
+        {"prompt"});
+    const auto prompt = [&](int64_t count, int64_t kept) {
+      builder.Add({Kind::kPrompt, count, Logits::kLast, kept});
+    };
+    const int64_t grown = text_.length - 8;
+    for (const int64_t count : {text_.length * 2 / 3, grown, grown}) prompt(count, count);
+    // Wherever its anchors lie, one of these branches soon after one.
+    for (int64_t kept = grown - 21; kept > text_.length / 2; kept -= 58) prompt(kept + 3, kept);
+    if (restart) builder.Do(Kind::kReopen);
+    prompt(grown + 3, grown + 3);
+    builder.AddTo(cases_);
+  }
+
+  void LongBlock() {
+    const int64_t prefix = options_.can.contains("blocks") ? 9 : 0;
+    const int64_t size = text_.focus - 20;
+    New("long block", fmt::format("{} tokens in one feed", WithCommas(size)))
+        .Prefill(prefix)
+        .Block(size)
+        .Steps(only_last_logits() ? 64 : 24)
+        .AddTo(cases_);
+    if (options_.blocks_named) GivenBlocks(0);
+  }
+
+  void Prefills() {
+    New("last", "a prefill with only the last logits").Prefill(text_.focus).Steps(4).AddTo(cases_);
+    New("chunks", "a prefill in two chunks", {"blocks"})
+        .Begin()
+        .Feed(text_.focus / 2 + 1, Logits::kNone)
+        .Feed(text_.focus - text_.focus / 2 - 1, Logits::kLast)
+        .Steps(4)
+        .AddTo(cases_);
+  }
+
+  // The saves lie less than a window apart, so whatever the size of a ring, some saved window lies
+  // across its end. A block of the position less a window then all but fills that ring.
+  void Rings() {
+    constexpr int64_t kWindow = 128;
+    constexpr int64_t kSpacing = 113;
+    constexpr int64_t kManyBlocksUpTo = 1400;
+    CaseBuilder builder =
+        New("rings", "saves at many positions, each followed by blocks of many lengths",
+            {"snapshots", "blocks"});
+    builder.Begin();
+    for (int64_t position = kWindow + 3; 2 * position <= text_.length; position += kSpacing) {
+      builder.Feed(position - builder.offset(), Logits::kLast).Do(Kind::kSave);
+      std::vector<int64_t> sizes = {position - kWindow, random_.Between(1, 9)};
+      if (position < kManyBlocksUpTo)
+        sizes.insert(sizes.end(),
+                     {random_.Between(10, kWindow), random_.Between(kWindow, position)});
+      for (const int64_t size : sizes) builder.Do(Kind::kRestore).Block(size);
+      builder.Do(Kind::kRestore);
+    }
+    builder.AddTo(cases_);
+  }
+
+  // Caches grow at powers of two. Decode steps cross most of them. Blocks cross the last, and in a
+  // new process the first capacity, each time with the first step after growth behind them.
+  void Far() {
+    const int64_t focus = text_.focus;
+    CaseBuilder builder =
+        New("far", fmt::format("on to {}, and across it in steps and blocks", WithCommas(focus)));
+    if (!options_.can.contains("blocks")) return builder.Prefill(focus - 6).Steps(70).AddTo(cases_);
+    const int64_t capacity = std::min(focus, kPortCapacity);
+    const bool restarts = options_.can.contains("snapshots");
+    builder.Begin();
+    for (int64_t power = 1024; builder.offset() < focus - 6; power *= 2) {
+      const int64_t stop = std::min(power, focus);
+      builder.BlocksTo(std::max(builder.offset(), (stop - 150) | 1), kFarBlock);
+      if (stop == capacity && restarts) builder.Do(Kind::kSave);
+      stop == focus&& focus > capacity
+          ? builder.Block(stop + 41 - builder.offset()).Steps(20)
+          : builder.Feed(stop - 6 - builder.offset(), Logits::kLast).Steps(20);
+    }
+    builder.Block(text_.length - builder.offset());
+    std::set<int64_t> sizes;
+    sizes.insert(std::ranges::max(options_.blocks));
+    for (const int64_t size : options_.blocks) {
+      if (size > 1 && sizes.size() < 2) sizes.insert(size);
+    }
+    for (const int64_t size : restarts ? sizes : std::set<int64_t>()) {
+      const int64_t block = std::clamp<int64_t>(size, 7, 512);
+      builder.Do(Kind::kReopen).Do(Kind::kRestore);
+      builder.Blocks(block, std::min(RoundUp(capacity + 2 - builder.offset(), block),
+                                     text_.length - 8 - builder.offset()));
+      builder.Steps(4);
+    }
+    builder.AddTo(cases_);
+  }
+
+  const CaseOptions& options_;
+  const ProbeText& text_;
+  Random random_;
+  std::vector<Case> cases_;
+};
 
 }  // namespace
 
-std::vector<Case> ProbeCases(const CaseOptions& options, const Probe& probe, bool restarts) {
-  using Kind = Step::Kind;
-  std::vector<Case> cases;
-  const int64_t length = probe.length;
-  const int64_t odd = (probe.focus + 40) | 1;
-  NewCase(options, "whole", "one feed").Begin().Block(length).AddTo(cases);
-  // Steps are all that the least engine shows, so it gets more of them.
-  const bool sparse = !options.can.contains("all_logits");
-  NewCase(options, "steps", "single steps, after other traffic")
-      .Dirty(odd, Logits::kLast)
-      .Begin()
-      .Steps(6)
-      .Prefill(probe.focus - 1)
-      .Steps(sparse ? 150 : 64)
-      .AddTo(cases);
-  AddOddCuts(options, probe, cases);
-
-  CaseBuilder last = NewCase(options, "last", "prefills with only the last logits");
-  for (const int64_t count : {length - 3, length - 80}) last.Prefill(count).Steps(3);
-  last.Begin().Feed(odd, Logits::kNone).Steps(4).AddTo(cases);
-
-  for (const bool restart : {false, true}) {
-    if (restart && !restarts) continue;
-    CaseBuilder builder = NewCase(
-        options, restart ? "restart" : "restore",
-        restart ? "a restore into a new process" : "a restore over another text", {"snapshots"});
-    builder.Prefill(odd).Do(Kind::kSave);
-    restart ? builder.Do(Kind::kReopen) : builder.Dirty(odd + 2, Logits::kLast);
-    GoOnTo(options, builder.Do(Kind::kRestore).Steps(4), odd + 150).AddTo(cases);
-  }
-  for (const int64_t size : options.blocks) {
-    if (options.blocks_named && size + 2 > length) {
-      NewCase(options, std::to_string(size), fmt::format("blocks of {}", size)).AddTo(cases);
-      cases.back().left_out =
-          "the block is longer than this probe's text; that of the suite window holds any block";
-    }
-    if (size == 1 || size + 2 > length) continue;
-    // From an odd start, and with a block across the focus.
-    const int64_t prefix =
-        std::max<int64_t>(std::min(probe.focus - size / 2, length - size - 1), 0) | 1;
-    NewCase(options, std::to_string(size),
-            fmt::format("blocks of {} from {}", size, WithCommas(prefix)), {"blocks"})
-        .Prefill(prefix)
-        .BlocksTo(std::min(length, prefix + std::max<int64_t>(3 * size, 64)), size)
-        .AddTo(cases);
-  }
-  if (restarts) std::ranges::copy(PromptCases(options, length), std::back_inserter(cases));
-  return cases;
-}
-
-std::vector<Case> PromptCases(const CaseOptions& options, int64_t length) {
-  CaseBuilder builder = NewCase(options, "prompt",
-                                "prompts that grow, repeat and branch, with a restart", {"prompt"});
-  const auto prompt = [&](int64_t count, int64_t kept) {
-    builder.Add({Step::Kind::kPrompt, count, Logits::kLast, kept});
-  };
-  const int64_t grown = length - 8;
-  for (const int64_t count : {length * 2 / 3, grown, grown}) prompt(count, count);
-  // Wherever its anchors lie, one of these parts soon after one.
-  for (int64_t kept = grown - 21; kept > length / 2; kept -= 58) prompt(kept + 3, kept);
-  builder.Do(Step::Kind::kReopen);
-  prompt(grown + 3, grown + 3);
-  std::vector<Case> cases;
-  builder.AddTo(cases);
-  return cases;
-}
-
-std::vector<Case> FarCases(const CaseOptions& options, const Probe& probe, bool restarts) {
-  using Kind = Step::Kind;
-  CaseBuilder builder =
-      NewCase(options, "far",
-              fmt::format("on to {}, and across it in steps and blocks", WithCommas(probe.focus)));
-  const bool blocks = options.can.contains("blocks");
-  const bool replays = restarts && blocks && options.can.contains("snapshots");
-  builder.Begin();
-  if (blocks) builder.BlocksTo(std::max<int64_t>(probe.focus - 300, 0) | 1, kFarBlock);
-  if (replays) builder.Do(Kind::kSave);
-  GoOnTo(options, builder.Feed(probe.focus - 6 - builder.offset(), Logits::kLast).Steps(20),
-         probe.length);
-  // A new process each time, whose caches have not grown yet.
-  for (const int64_t size : options.blocks) {
-    if (!replays || size == 1) continue;
-    builder.Do(Kind::kReopen)
-        .Do(Kind::kRestore)
-        .BlocksTo(std::min(probe.length, probe.focus + std::max<int64_t>(size, 100)),
-                  std::max<int64_t>(size, 7));
-  }
-  std::vector<Case> cases;
-  builder.AddTo(cases);
-  return cases;
+std::vector<Case> ProbeCases(const CaseOptions& options, const ProbeText& text) {
+  return ProbeSchedules(options, text).Cases();
 }
 
 std::vector<Case> ExactCases(const CaseOptions& options, int64_t length) {
@@ -197,6 +343,22 @@ std::vector<Case> NoiseCases(const CaseOptions& options, int64_t length) {
   const int64_t steps = std::min<int64_t>(length - 1, 64);
   NewCase(options, "steps", "single steps").Prefill(length - steps).Steps(steps).AddTo(cases);
   return cases;
+}
+
+std::string MissingCapability(const Case& c, const std::set<std::string>& can) {
+  StepCursor cursor;
+  for (const Step& step : c.steps) {
+    const bool block =
+        (step.kind == Step::Kind::kFeed || step.kind == Step::Kind::kStray) && step.count > 1;
+    for (const auto& [word, needed] : {std::pair{"blocks", block && cursor.offset() > 0},
+                                       {"all_logits", block && step.logits == Logits::kAll},
+                                       {"snapshots", step.kind == Step::Kind::kSave},
+                                       {"prompt", step.kind == Step::Kind::kPrompt}}) {
+      if (needed && !can.contains(word)) return word;
+    }
+    cursor.Take(step);
+  }
+  return "";
 }
 
 }  // namespace lockstep

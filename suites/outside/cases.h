@@ -18,16 +18,25 @@ struct CaseOptions {
   std::set<std::string> can;  // What the engine offers.
 };
 
+// The capacity that an engine is told to start with, unless the context is shorter.
+inline constexpr int64_t kPortCapacity = 32768;
+
+// As in Probe.
+struct ProbeText {
+  std::string name;
+  int64_t length, focus, steps;
+  Schedules schedules;
+};
+
 // A case's label.block names its schedule. One that needs what the engine lacks says so in
 // `left_out`.
-//
-// With `restarts`, also across a new process and through the prefix cache, which costs more starts.
-std::vector<Case> ProbeCases(const CaseOptions& options, const Probe& probe, bool restarts);
-std::vector<Case> PromptCases(const CaseOptions& options, int64_t length);
-std::vector<Case> FarCases(const CaseOptions& options, const Probe& probe, bool restarts);
+std::vector<Case> ProbeCases(const CaseOptions& options, const ProbeText& text);
 // The first measures whether the engine repeats itself at all.
 std::vector<Case> ExactCases(const CaseOptions& options, int64_t length);
 std::vector<Case> NoiseCases(const CaseOptions& options, int64_t length);
+
+// A word of the protocol's `can` that the steps need and that `can` lacks, or nothing.
+std::string MissingCapability(const Case& c, const std::set<std::string>& can);
 
 }  // namespace lockstep
 

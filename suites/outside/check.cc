@@ -5,8 +5,9 @@
 #include "harness/diagnosis/repro_file.h"
 #include "harness/subject/provenance.h"
 #include "harness/subject/shortage.h"
-#include "suites/outside/open_group.h"
 #include "suites/outside/plan.h"
+#include "suites/outside/session.h"
+#include "suites/outside/shrink.h"
 
 namespace lockstep {
 namespace {
@@ -16,8 +17,12 @@ constexpr const char* kUnrepeatable = "the engine does not repeat its own bits";
 
 class OutsideCheck {
  public:
-  OutsideCheck(const Model& model, Launcher& launcher, const CheckOptions& options, Path out)
-      : launcher_(launcher), options_(options), plan_(model, options), out_(std::move(out)) {
+  OutsideCheck(const ProbeModel& model, Launcher& launcher, const CheckOptions& options, Path out)
+      : launcher_(launcher),
+        options_(options),
+        plan_(model, options),
+        out_(std::move(out)),
+        session_(launcher) {
     SetEngineKnobs(launcher, plan_.settings());
     launcher.waiting = [this] { options_.progress(group_, plan_.groups().size(), doing_); };
   }
@@ -48,6 +53,11 @@ class OutsideCheck {
       EstimateOnce();
     }
     while (launcher_.signals.Came()) report_.interrupted = true;
+    if (options_.without_engram) {
+      CaseResult& engram = report_.cases.emplace_back();
+      engram.label = {"engram", "--without engram", "none", 0};
+      engram.detail = "engram was not checked; leave out --without engram";
+    }
     DemandWhatWasNamed(options_, OutsidePlan::HowToTellCoverage(), report_.cases);
 
     int64_t most_reused = kNone;
@@ -57,7 +67,7 @@ class OutsideCheck {
     }
 
     if (most_reused == 0) report_.notes.emplace_back("Its prefix cache never reused a token.");
-    Stamp(report_, plan_.settings().model, launcher_.environment);
+    Stamp(report_, plan_.settings().model.model, launcher_.environment);
     report_.seed = options_.seed;
     report_.minutes_allowed = options_.minutes.value_or(0);
     report_.seconds = stopwatch_.seconds();
@@ -70,35 +80,112 @@ class OutsideCheck {
     if (report_.interrupted) return kInterrupted;
     if (options_.fail_fast && !failures_.empty()) return kFailedFast;
     if (crashes_ >= kMostCrashes) return "the engine has crashed or hung too often";
-    return options_.HasTime(stopwatch_.seconds()) ? "" : kOutOfTime;
+    return options_.HasTime(stopwatch_.seconds()) ? "" : kDeadlinePassed;
   }
 
   void EstimateOnce() {
-    if (estimated_ || report_.Count(Status::kPass) == 0 || !WhyStopped().empty()) return;
-    estimated_ = true;
     const double left = plan_.NominalSeconds(group_ + 1);
+    // The first cases are too short to tell.
+    if (estimated_ || left > 0.9 * plan_.NominalSeconds() || report_.Count(Status::kPass) == 0 ||
+        !WhyStopped().empty())
+      return;
+    estimated_ = true;
     if (left > 0)
       options_.say(
           fmt::format("At this engine's speed so far, the rest takes {}.",
                       DurationText(left * stopwatch_.seconds() / (plan_.NominalSeconds() - left))));
   }
 
-  void Add(Case c, CaseResult result) {
+  void Add(const Case& c, CaseResult result, Comparison* comparison = nullptr) {
     ++done_in_group_;
-    if (result.status == Status::kFail) {
-      options_.say(FailureLine(result));
-      if (result.steps_taken > 0) c.steps.resize(result.steps_taken);
-      const OutsideSettings& settings = plan_.settings();
+    if (!result.revision.empty()) report_.engine_revision = result.revision;
+    const bool failed = result.status == Status::kFail;
+    if (failed) SayIfPrefillIsRight(c, result);
+    report_.cases.push_back(std::move(result));
+    if (!failed) return;
+    CaseResult& failure = report_.cases.back();
+    options_.say(FailureLine(failure));
+    Case taken = c;
+    if (failure.steps_taken > 0) taken.steps.resize(failure.steps_taken);
+    const std::string stem = fmt::format("{}-{}", c.label.suite, ++failures_[c.label.suite]);
+    if (comparison != nullptr && !failure.mechanism.empty() && !std::exchange(shrunk_, true)) {
       try {
-        result.repro =
-            WriteRepro(out_, fmt::format("{}-{}", c.label.suite, ++failures_[c.label.suite]),
-                       {PortableName(settings.model), settings.model.revision, "", c, result.detail,
-                        settings.context});
-      } catch (const InputError& error) {
-        result.detail += fmt::format(" (no repro file: {})", error.what());
+        taken = ShrinkOutside(
+            taken, session_.model().config(), can_,
+            [&](const Case& other) { return Run(other, *comparison); }, failure);
+      } catch (const Interrupted&) {
+        report_.interrupted = true;
       }
     }
-    report_.cases.push_back(std::move(result));
+    KeepRepro(stem, taken, failure);
+  }
+
+  void SayIfPrefillIsRight(const Case& c, CaseResult& failure) const {
+    const auto is_right_prefill = [&](const CaseResult& other) {
+      return other.probe == c.probe && other.label.block == "whole" &&
+             other.status == Status::kPass;
+    };
+    if (failure.mechanism.empty() || !can_.contains("all_logits") ||
+        std::ranges::none_of(report_.cases, is_right_prefill))
+      return;
+    const std::string remark = "; one prefill of the same tokens is right";
+    failure.detail.insert(failure.mechanism.size(), remark);
+    failure.mechanism += remark;
+  }
+
+  void KeepRepro(const std::string& stem, const Case& c, CaseResult& failure) const {
+    const OutsideSettings& settings = plan_.settings();
+    try {
+      failure.repro = WriteRepro(out_, stem,
+                                 {.model = PortableName(settings.model.model),
+                                  .revision = settings.model.model.revision,
+                                  .fault = "",
+                                  .c = c,
+                                  .found = failure.detail,
+                                  .context = settings.context,
+                                  .probe_version = kProbeVersion,
+                                  .without_engram = !settings.engram,
+                                  .bfloat16 = settings.bfloat16,
+                                  .full_far = settings.full_far});
+    } catch (const InputError& error) {
+      failure.detail += fmt::format(" (no repro file: {})", error.what());
+    }
+  }
+
+  // The first probe to have failed among those that this group relies on.
+  std::string FailedBefore(const CaseGroup& group) const {
+    for (const auto& [mechanism, name] : failed_probes_) {
+      if (group.probe && (mechanism & (group.probe->needs | group.probe->mechanism)) != 0)
+        return name;
+    }
+    return "";
+  }
+
+  // Has the engine open the group's checkpoint. If that does not work, it returns why the group's
+  // cases are undecided.
+  std::optional<std::string> Open() {
+    const std::shared_ptr<const TestCheckpoint> checkpoint = plan_.groups()[group_].checkpoint;
+    if (checkpoint->name == unopened_.first) return unopened_.second;
+    doing_ = fmt::format("opening the checkpoint '{}'", checkpoint->name);
+    const Case first = plan_.cases(group_).front();
+    const std::optional<CaseResult> trouble = session_.Open(*checkpoint, plan_.settings(), first);
+    if (!trouble) return AdaptTo(session_.engine()) ? Open() : std::nullopt;
+    // Some engines refuse a shape with an assertion.
+    if (checkpoint->name == "far" && trouble->failure != FailureKind::kHang) {
+      report_.notes.push_back(fmt::format(
+          "The far probes ran on a checkpoint with the whole skeleton, in place of one with two "
+          "layers ({}).",
+          trouble->detail));
+      plan_.UseFullFarCheckpoint();
+      return Open();
+    }
+    unopened_ = {checkpoint->name, trouble->detail};
+    if (trouble->status != Status::kFail) return trouble->detail;
+    Add(first, *trouble);
+    // If it has never started, it will not now.
+    CountCrash(launcher_.started.contains(launcher_.command) ? trouble->failure
+                                                             : FailureKind::kHang);
+    return unopened_.second = "the engine crashed or hung while it opened the checkpoint";
   }
 
   // Returns why the cases that it did not come to are undecided.
@@ -106,64 +193,66 @@ class OutsideCheck {
     const auto runs = [](const Case& c) { return c.left_out.empty(); };
     if (!WhyStopped().empty() || std::ranges::none_of(plan_.cases(group_), runs))
       return std::string(WhyStopped());
-    doing_ = plan_.groups()[group_].name + ": starting the engine";
-    std::optional<OpenGroup> open(std::in_place, launcher_, plan_.groups()[group_],
-                                  plan_.settings());
-    const Case first = plan_.cases(group_).front();
-    if (const std::optional<CaseResult> trouble = open->Start(first)) {
-      if (trouble->status != Status::kFail) return trouble->detail;
-      Add(first, *trouble);
-      // If it has never started, it will not now.
-      CountCrash(launcher_.started.contains(launcher_.command) ? trouble->failure
-                                                               : FailureKind::kHang);
-      return "the engine crashed or hung while it opened the checkpoint";
-    }
-    const int64_t max_context = open->engine().max_context();
-    if (Meet(open->engine())) {
-      open.reset();
-      return RunGroup();
-    }
+    if (const std::optional<std::string> why_not = Open()) return *why_not;
+    const CaseGroup& group = plan_.groups()[group_];
+    int64_t end = 0;
+    for (const Case& c : plan_.cases(group_)) end = std::max(end, c.End());
+    const std::unique_ptr<Comparison> comparison =
+        group.MakeComparison(session_.model(), options_.knobs, end, FailedBefore(group));
     bool repeats = true;
     for (const Case& c : plan_.cases(group_)) {
       if (!WhyStopped().empty()) break;
       if (!runs(c) || !repeats) {
         Add(c, LeftOut(c, runs(c) ? kUnrepeatable : c.left_out));
-      } else if (c.End() > max_context) {
+      } else if (c.End() > max_context_) {
         Add(c, Undecided(c, fmt::format("the engine's context ends at {} tokens",
-                                        WithCommas(max_context))));
+                                        WithCommas(max_context_))));
       } else {
-        const CaseResult result = Run(*open, c);
-        repeats = !DiffersByChance(*open, c, result);
-        Add(c, repeats ? result : LeftOut(c, kUnrepeatable));
+        const CaseResult result = Run(c, *comparison);
+        repeats = !DiffersByChance(c, *comparison, result);
+        if (!repeats) WithdrawPasses(group);
+        if (result.status == Status::kFail && group.probe)
+          failed_probes_.emplace_back(group.probe->mechanism, group.name);
+        Add(c, repeats ? result : LeftOut(c, kUnrepeatable), comparison.get());
       }
     }
     return std::string(WhyStopped());
   }
 
   // Takes note of what the engine says of itself. True if the checkpoints have changed for it.
-  bool Meet(const RemoteSubject& engine) {
+  bool AdaptTo(const RemoteSubject& engine) {
     report_.engine = engine.name();
     report_.isa = engine.build().isa;
     report_.threads = engine.build().threads;
     report_.can.assign(engine.can().begin(), engine.can().end());
+    can_ = engine.can();
+    max_context_ = engine.max_context();
     const int64_t wanted = plan_.settings().context;
-    if (!plan_.Adapt(engine.can(), engine.max_context())) return false;
-    report_.limits.push_back(
-        fmt::format("the engine's context is {} tokens, so the far probes cross {} in place of {}",
-                    WithCommas(engine.max_context()), WithCommas(plan_.settings().context),
-                    WithCommas(wanted)));
+    if (!plan_.Adapt(can_, max_context_)) return false;
+    report_.limits.push_back(fmt::format(
+        "the engine's context is {} tokens, so the far probes cross {} in place of {}",
+        WithCommas(max_context_), WithCommas(plan_.settings().context), WithCommas(wanted)));
     return true;
   }
 
   // Whether the case differs from the engine's own bits, and those are not repeatable anyway.
   // Without the promise `invariant`, that is no fault.
-  bool DiffersByChance(OpenGroup& open, const Case& c, const CaseResult& result) {
+  bool DiffersByChance(const Case& c, Comparison& comparison, const CaseResult& result) {
     if (result.against != Against::kItself || result.failure != FailureKind::kMismatch ||
-        std::ranges::count(report_.can, "invariant") > 0)
+        can_.contains("invariant"))
       return false;
     const Case& repeat = plan_.cases(group_).front();
-    return &c == &repeat || Run(open, c).status == Status::kPass ||
-           Run(open, repeat).failure == FailureKind::kMismatch;
+    return &c == &repeat || Run(c, comparison).status == Status::kPass ||
+           Run(repeat, comparison).failure == FailureKind::kMismatch;
+  }
+
+  // Bits that were equal by chance have shown nothing.
+  void WithdrawPasses(const CaseGroup& group) {
+    for (CaseResult& result : report_.cases) {
+      if (result.probe != group.name || result.status != Status::kPass) continue;
+      result.status = Status::kSkip;
+      result.detail = kUnrepeatable;
+    }
   }
 
   void CountCrash(FailureKind failure) {
@@ -172,8 +261,8 @@ class OutsideCheck {
                                                  : 0;
   }
 
-  CaseResult Run(OpenGroup& open, const Case& c) {
-    CaseResult result = open.Run(c, [&](const std::string& doing) {
+  CaseResult Run(const Case& c, Comparison& comparison) {
+    CaseResult result = session_.Run(c, comparison, [&](const std::string& doing) {
       doing_ = c.probe + ": " + doing;
       return options_.HasTime(stopwatch_.seconds());
     });
@@ -185,6 +274,12 @@ class OutsideCheck {
   const CheckOptions& options_;
   OutsidePlan plan_;
   Path out_;
+  EngineSession session_;
+  std::set<std::string> can_;
+  int64_t max_context_ = 0;
+  std::pair<std::string, std::string> unopened_;  // The last checkpoint that did not open, and why.
+  std::vector<std::pair<Mechanism, std::string>> failed_probes_;
+  bool shrunk_ = false;  // Only the first failure with a diagnosis is.
   Stopwatch stopwatch_;
   CheckReport report_;
   std::map<std::string, int64_t> failures_;  // By suite.
@@ -197,7 +292,7 @@ class OutsideCheck {
 
 }  // namespace
 
-CheckReport CheckOutside(const Model& model, Launcher& launcher, const CheckOptions& options,
+CheckReport CheckOutside(const ProbeModel& model, Launcher& launcher, const CheckOptions& options,
                          const Path& out) {
   return OutsideCheck(model, launcher, options, out).Run();
 }

@@ -4,11 +4,12 @@
 
 #include "harness/protocol/remote_subject.h"
 #include "suites/check_options.h"
+#include "suites/outside/checkpoint.h"
 
 namespace lockstep {
 
 // Repro files go into `out`. After Ctrl-C it returns a report of what ran.
-CheckReport CheckOutside(const Model& model, Launcher& launcher, const CheckOptions& options,
+CheckReport CheckOutside(const ProbeModel& model, Launcher& launcher, const CheckOptions& options,
                          const Path& out);
 
 }  // namespace lockstep

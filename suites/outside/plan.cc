@@ -5,15 +5,13 @@
 #include <algorithm>
 
 #include "base/units.h"
-#include "suites/outside/open_group.h"
-#include "suites/probes/probe.h"
 
 namespace lockstep {
 namespace {
 
-constexpr double kSecondsPerStart = 0.4;
-constexpr double kSecondsPerRequest = 4e-3;
-constexpr double kSecondsPerToken = 2.5e-4;
+constexpr double kSecondsPerStart = 0.6;
+constexpr double kSecondsPerRequestAndLayer = 1.2e-3;
+constexpr double kSecondsPerTokenAndLayer = 1.2e-4;
 
 // The suites of lockstep's own check stand for schedules here, on every probe.
 bool IsOfSuite(const CaseLabel& label, const std::string& suite) {
@@ -21,13 +19,20 @@ bool IsOfSuite(const CaseLabel& label, const std::string& suite) {
   if (suite == "cold") return schedule == "whole" || schedule == "last";
   if (suite == "replay") return schedule == "steps" || std::isdigit(schedule[0]) != 0;
   if (suite == "boundary") return schedule == "odd cuts";
-  if (suite == "snapshot") return schedule == "restore" || schedule == "restart";
+  if (suite == "snapshot" && (schedule == "restore" || schedule == "restart")) return true;
   return suite == label.suite || suite == schedule || (suite == "prefix" && schedule == "prompt");
 }
 
-OutsideSettings SettingsFor(const Model& model, const CheckOptions& options) {
-  OutsideSettings settings{model,         options.knobs, options.blocks,
-                           kPortCapacity, options.seed,  options.blocks_named};
+}  // namespace
+
+OutsideSettings SettingsFor(const ProbeModel& model, const CheckOptions& options) {
+  OutsideSettings settings{.model = model,
+                           .knobs = options.knobs,
+                           .blocks = options.blocks,
+                           .seed = options.seed,
+                           .blocks_named = options.blocks_named,
+                           .engram = !options.without_engram,
+                           .bfloat16 = options.bfloat16};
   if (options.blocks.empty() || std::ranges::max(options.blocks) > 1 << 16)
     Refuse("--blocks: with --engine, sizes go up to 64k");
   if (!options.contexts.empty()) settings.context = 1024;
@@ -41,18 +46,16 @@ OutsideSettings SettingsFor(const Model& model, const CheckOptions& options) {
   return settings;
 }
 
-}  // namespace
-
-OutsidePlan::OutsidePlan(const Model& model, const CheckOptions& options)
+OutsidePlan::OutsidePlan(const ProbeModel& model, const CheckOptions& options)
     : options_(options), settings_(SettingsFor(model, options)), groups_(OutsideGroups(settings_)) {
-  std::set<std::string> known = {"cold", "replay", "causal", "boundary", "snapshot"};
+  std::set<std::string> known = {"cold", "replay", "causal", "boundary", "engram"};
   for (const CaseGroup& group : groups_) known.insert(group.suite);
   for (const std::string& name : options.suites) {
     if (!known.contains(name))
-      Refuse("--suites: '{}' is no suite for --engine; there are {}", Excerpt(name),
+      Refuse("--suites: '{}' is not a suite for --engine; there are {}", Excerpt(name),
              fmt::join(known, ", "));
   }
-  ChooseCases({"blocks", "all_logits", "snapshots", "prompt", "invariant"});
+  ChooseCases();
 }
 
 bool OutsidePlan::Adapt(const std::set<std::string>& can, int64_t max_context) {
@@ -62,14 +65,20 @@ bool OutsidePlan::Adapt(const std::set<std::string>& can, int64_t max_context) {
     settings_.context = most;
     groups_ = OutsideGroups(settings_);
   }
-  ChooseCases(can);
+  if (std::exchange(can_, can) != can || shorten) ChooseCases();
   return shorten;
 }
 
-void OutsidePlan::ChooseCases(const std::set<std::string>& can) {
+void OutsidePlan::UseFullFarCheckpoint() {
+  settings_.full_far = true;
+  groups_ = OutsideGroups(settings_);
+  ChooseCases();
+}
+
+void OutsidePlan::ChooseCases() {
   std::vector<Case> all;
   for (const CaseGroup& group : groups_) {
-    for (Case& c : group.cases(can)) {
+    for (Case& c : group.cases(can_)) {
       c.label.suite = group.suite;
       c.label.name = group.name + ": " + c.label.name;
       c.probe = group.name;
@@ -109,14 +118,19 @@ Coverage OutsidePlan::HowToTellCoverage() {
 
 double OutsidePlan::NominalSeconds(size_t first) const {
   double seconds = 0;
-  for (const std::vector<Case>& cases : std::span(cases_).subspan(first)) {
-    if (!cases.empty()) seconds += kSecondsPerStart;
-    for (const Case& c : cases) {
+  for (size_t i = first; i < groups_.size(); ++i) {
+    const TestCheckpoint& checkpoint = *groups_[i].checkpoint;
+    const double layers = checkpoint.given
+                              ? static_cast<double>(checkpoint.given->config().layer_count())
+                              : checkpoint.shape["num_hidden_layers"].get<double>();
+    if (!cases_[i].empty() && (i == first || groups_[i - 1].checkpoint != groups_[i].checkpoint))
+      seconds += kSecondsPerStart;
+    for (const Case& c : cases_[i]) {
       if (!c.left_out.empty()) continue;
-      seconds += kSecondsPerStart * static_cast<double>(std::ranges::count(
-                                        c.steps, Step::Kind::kReopen, &Step::kind)) +
-                 kSecondsPerRequest * static_cast<double>(c.Feeds()) +
-                 kSecondsPerToken * static_cast<double>(c.TokensFed());
+      const auto restarts = std::ranges::count(c.steps, Step::Kind::kReopen, &Step::kind);
+      seconds += kSecondsPerStart * static_cast<double>(restarts) +
+                 layers * (kSecondsPerRequestAndLayer * static_cast<double>(c.Feeds()) +
+                           kSecondsPerTokenAndLayer * static_cast<double>(c.TokensFed()));
     }
   }
   return seconds;
@@ -138,11 +152,15 @@ std::string OutsidePlan::Text() const {
       });
     }
   }
-  return fmt::format(
-      "up to {} cases of {} on {} checkpoints{}; up to {} tokens", count, fmt::join(suites, ", "),
-      std::ranges::count_if(cases_, [](const auto& cases) { return !cases.empty(); }),
-      blocks.empty() ? "" : fmt::format("; blocks of {}", fmt::join(blocks, ", ")),
-      WithCommas(end));
+  std::set<std::string> checkpoints;
+  for (size_t i = 0; i < groups_.size(); ++i) {
+    if (!cases_[i].empty()) checkpoints.insert(groups_[i].checkpoint->name);
+  }
+  return fmt::format("up to {} case{} of the probes for {}, on {} checkpoint{}{}; up to {} tokens",
+                     count, count == 1 ? "" : "s", fmt::join(suites, ", "), checkpoints.size(),
+                     checkpoints.size() == 1 ? "" : "s",
+                     blocks.empty() ? "" : fmt::format("; blocks of {}", fmt::join(blocks, ", ")),
+                     WithCommas(end));
 }
 
 }  // namespace lockstep

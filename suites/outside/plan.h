@@ -8,17 +8,23 @@
 
 namespace lockstep {
 
+// Throws an InputError for unusable options.
+OutsideSettings SettingsFor(const ProbeModel& model, const CheckOptions& options);
+
 // It depends on the options and on what the engine offers, and never on a clock.
 class OutsidePlan {
  public:
   // At first for an engine that offers everything. Throws an InputError for unusable options.
-  OutsidePlan(const Model& model, const CheckOptions& options);
+  OutsidePlan(const ProbeModel& model, const CheckOptions& options);
   OutsidePlan(const OutsidePlan&) = delete;
   OutsidePlan& operator=(const OutsidePlan&) = delete;
 
   // Plans anew. If the engine's context is too short for the far probes, they are shortened, and
   // this returns true.
   bool Adapt(const std::set<std::string>& can, int64_t max_context);
+
+  // For an engine that does not open the short checkpoint of the far probes.
+  void UseFullFarCheckpoint();
 
   const OutsideSettings& settings() const { return settings_; }
   const std::vector<CaseGroup>& groups() const { return groups_; }
@@ -32,10 +38,11 @@ class OutsidePlan {
   static Coverage HowToTellCoverage();
 
  private:
-  void ChooseCases(const std::set<std::string>& can);
+  void ChooseCases();
 
   const CheckOptions& options_;
   OutsideSettings settings_;
+  std::set<std::string> can_ = {"blocks", "all_logits", "snapshots", "prompt", "invariant"};
   std::vector<CaseGroup> groups_;
   std::vector<std::vector<Case>> cases_;
 };

@@ -1,45 +1,68 @@
 #include "suites/outside/replay.h"
 
 #include "harness/cases/exact_comparison.h"
-#include "suites/outside/open_group.h"
+#include "suites/outside/cases.h"
+#include "suites/outside/session.h"
 
 namespace lockstep {
 namespace {
 
-CaseResult StartAndRun(OpenGroup& open, const Case& c) {
-  const std::optional<CaseResult> trouble = open.Start(c);
-  return trouble ? *trouble : open.Run(c, [](const std::string& /*doing*/) { return true; });
+CaseGroup AgainstReference(const Model& model, const Case& c) {
+  return {.checkpoint =
+              std::make_shared<TestCheckpoint>(TestCheckpoint{.name = "given", .given = model}),
+          .other_comparison = [c](const Model& given) {
+            auto reference = std::make_unique<ReferenceComparison>(
+                given, c.stream, PlantedStart(given.config(), c.stream));
+            reference->Compute(c.Length(), [] {
+              HeldSignals::ThrowIfOneWaits();
+              return true;
+            });
+            return reference;
+          }};
+}
+
+CaseGroup GroupNamedBy(const Repro& repro, const OutsideSettings& settings) {
+  const Case& c = repro.c;
+  if (c.probe.empty()) return AgainstReference(settings.model.model, c);
+  if (repro.probe_version == 1) {
+    if (const auto group = Version1Group(settings, c.probe, settings.blocks.front())) return *group;
+  } else if (repro.probe_version != kProbeVersion) {
+    Refuse("the repro file is for version {} of the probes, and this lockstep has 1 and {}",
+           repro.probe_version, kProbeVersion);
+  } else {
+    for (const CaseGroup& group : OutsideGroups(settings)) {
+      if (group.name == c.probe) return group;
+    }
+  }
+  Refuse("there is no probe '{}'", Excerpt(c.probe));
 }
 
 }  // namespace
 
-CaseResult ReplayOutside(const Model& model, Launcher& launcher, const Repro& repro) {
-  Case c = repro.c;
+CaseResult ReplayOutside(const ProbeModel& model, Launcher& launcher, const Repro& repro) {
+  const Case& c = repro.c;
   if (c.stream.planted()) return Undecided(c, "the protocol cannot plant a state");
   if (c.stream.start > 0) Refuse("a case for an external engine must start at 0");
   for (const Knob& knob : KnobTable()) {
     if (IsReplayed(knob) && knob.Get(c.knobs) != knob.Get(Knobs()))
       launcher.environment[std::string(knob.name)] = knob.Get(c.knobs);
   }
-  const OutsideSettings settings{
-      model, c.knobs, {std::clamp<int64_t>(c.End(), 1, 1 << 16)}, repro.context, c.stream.seed};
+  const OutsideSettings settings{.model = model,
+                                 .knobs = c.knobs,
+                                 .blocks = {std::clamp<int64_t>(c.End(), 1, 1 << 16)},
+                                 .context = repro.context,
+                                 .seed = c.stream.seed,
+                                 .engram = !repro.without_engram,
+                                 .bfloat16 = repro.bfloat16,
+                                 .full_far = repro.full_far};
   SetEngineKnobs(launcher, settings);
-
-  if (c.probe.empty()) {
-    auto reference = std::make_unique<ReferenceComparison>(model, c.stream,
-                                                           PlantedStart(model.config(), c.stream));
-    reference->Compute(c.Length(), [] {
-      HeldSignals::ThrowIfOneWaits();
-      return true;
-    });
-    OpenGroup open(launcher, model, std::move(reference));
-    return StartAndRun(open, c);
-  }
-  const std::vector<CaseGroup> groups = OutsideGroups(settings);
-  const auto group = std::ranges::find(groups, c.probe, &CaseGroup::name);
-  if (group == groups.end()) Refuse("there is no probe '{}'", Excerpt(c.probe));
-  OpenGroup open(launcher, *group, settings);
-  return StartAndRun(open, c);
+  const CaseGroup group = GroupNamedBy(repro, settings);
+  EngineSession session(launcher);
+  if (const auto trouble = session.Open(*group.checkpoint, settings, c)) return *trouble;
+  if (const std::string word = MissingCapability(c, session.engine().can()); !word.empty())
+    return Undecided(c, fmt::format("the steps need '{}', which the engine does not offer", word));
+  return session.Run(c, *group.MakeComparison(session.model(), c.knobs, c.End()),
+                     [](const std::string& /*doing*/) { return true; });
 }
 
 }  // namespace lockstep

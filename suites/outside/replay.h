@@ -4,12 +4,12 @@
 
 #include "harness/diagnosis/repro_file.h"
 #include "harness/protocol/remote_subject.h"
+#include "suites/outside/checkpoint.h"
 
 namespace lockstep {
 
-// A case that names no probe must give the bits of the reference, as far as the protocol can take
-// it.
-CaseResult ReplayOutside(const Model& model, Launcher& launcher, const Repro& repro);
+// A case that names no probe must give the bits of the reference, and needs a model with weights.
+CaseResult ReplayOutside(const ProbeModel& model, Launcher& launcher, const Repro& repro);
 
 }  // namespace lockstep
 

@@ -105,7 +105,7 @@ void PlanExecutor::Execute(const SubjectMaker& make_subject, const Listener& lis
 
 CaseResult PlanExecutor::Run(const RunContext& context, const Case& c) {
   if (!c.left_out.empty()) return LeftOut(c, c.left_out);
-  if (!context.go_on("starting")) return Undecided(c, kOutOfTime);
+  if (!context.go_on("starting")) return Undecided(c, kDeadlinePassed);
   if (!c.shape.empty()) return RunOnOwnModel(context, c);
   if (c.long_prefill) {
     if (const std::optional<CaseResult> stopped = AdvanceLongPrefill(context, c)) return *stopped;
@@ -121,7 +121,7 @@ CaseResult PlanExecutor::RunOnOwnModel(const RunContext& context, const Case& c)
   const Model model = SyntheticModel(c.shape, c.stream.seed, model_.revision, folder.path());
   ReferenceComparison reference(model, c.stream, PlantedStart(model.config(), c.stream));
   if (!reference.Compute(c.Length(), [&] { return context.go_on("the reference works"); }))
-    return Undecided(c, kOutOfTime);
+    return Undecided(c, kDeadlinePassed);
   return RunCase({model, context.make_subject, context.scratch, context.go_on}, c, reference);
 }
 
@@ -141,7 +141,7 @@ std::optional<CaseResult> PlanExecutor::AdvanceLongPrefill(const RunContext& con
   });
   if (trouble)
     why_prefill_ended_ = trouble->status == Status::kFail ? kPrefillFailed : trouble->detail;
-  return trouble || arrived ? trouble : Undecided(c, kOutOfTime);
+  return trouble || arrived ? trouble : Undecided(c, kDeadlinePassed);
 }
 
 StartState PlanExecutor::StartOf(const TokenStream& stream) const {
@@ -165,7 +165,7 @@ CaseResult PlanExecutor::RunOnStream(const RunContext& context, const Case& c) {
                          WithCommas(c.stream.start + reference->known()));
   };
   return reference->Compute(c.Length(), go_on) ? RunWith(context, c, *reference)
-                                               : Undecided(c, kOutOfTime);
+                                               : Undecided(c, kDeadlinePassed);
 }
 
 CaseResult PlanExecutor::RunWith(const RunContext& context, const Case& c,

@@ -1,146 +1,132 @@
 #include "suites/probes/design.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "base/error.h"
-#include "model/presets.h"
-#include "model/rotation.h"
-#include "model/synth.h"
+#include "model/random.h"
 #include "model/synth_weights.h"
 
 namespace lockstep {
 namespace {
 
-constexpr float kNoSink = -20;
+constexpr int64_t kMostRandomBytes = 96 << 10;
 
-std::string InLayer(int64_t layer, const std::string& tensor) {
-  return fmt::format("layers.{}.{}", layer, tensor);
+int64_t GroupOf(const Matrix& m, int64_t row, int64_t col) {
+  return (m.format == Format::kFp8 ? row / kGroup : row) * m.scale_cols() + col / kGroup;
 }
 
-void Put(const Matrix& m, int64_t row, int64_t col, float value, std::vector<uint8_t>& bytes) {
-  LOCKSTEP_ASSERT(row < m.rows && col < m.cols && m.format != Format::kFp4);
+void StoreValue(const Matrix& m, int64_t row, int64_t col, float value,
+                std::vector<uint8_t>& bytes) {
   uint8_t* const at = &bytes[row * m.row_bytes()];
-  if (m.format == Format::kFp8) {
-    at[col] = EncodeE4m3(value / kE8m0[bytes[m.value_bytes()]]);
+  if (!m.quantised()) {
+    const size_t size = m.format == Format::kF32 ? 4 : 2;
+    const auto bits = std::bit_cast<std::array<uint8_t, 4>>(size == 4 ? value : Bf(value));
+    std::copy_n(bits.end() - size, size, at + col * size);
     return;
   }
-  const size_t size = m.format == Format::kF32 ? 4 : 2;
-  const auto bits = std::bit_cast<std::array<uint8_t, 4>>(size == 4 ? value : Bf(value));
-  std::copy_n(bits.end() - size, size, at + col * size);
+  value /= kE8m0[bytes[m.value_bytes() + GroupOf(m, row, col)]];
+  if (m.format != Format::kFp4) {
+    at[col] = EncodeE4m3(value);
+    return;
+  }
+  const int64_t shift = col % 2 * 4;
+  at[col / 2] = (at[col / 2] & ~(0xF << shift)) | EncodeE2m1(value) << shift;
+}
+
+// Only its first and last rows are random. They are larger by as much as keeps the size of a
+// product, so that the model's layers still matter to its logits.
+std::vector<uint8_t> PartlyRandom(const std::string& name, const Matrix& m) {
+  Matrix part = m;
+  part.rows = RoundUp(kMostRandomBytes / m.row_bytes() + 1, 2 * kGroup);
+  if (!m.quantised() || m.format == Format::kFp8Rows || m.rows <= part.rows || m.rows % kGroup != 0)
+    return SyntheticWeight(name, m, kDefaultSeed);
+  std::vector<uint8_t> random = SyntheticWeight(name, part, kDefaultSeed);
+  for (uint8_t& scale : std::span(random).subspan(part.value_bytes()))
+    scale += std::bit_width<uint64_t>(m.rows / part.rows) / 2;
+  std::vector<uint8_t> bytes(m.value_bytes() + m.scale_bytes());
+  const auto copy_ends = [&](int64_t from, int64_t size, int64_t to, int64_t to_size) {
+    std::copy_n(&random[from], size / 2, &bytes[to]);
+    std::copy_n(&random[from + size / 2], size / 2, &bytes[to + to_size - size / 2]);
+  };
+  copy_ends(0, part.value_bytes(), 0, m.value_bytes());
+  copy_ends(part.value_bytes(), part.scale_bytes(), m.value_bytes(), m.scale_bytes());
+  return bytes;
 }
 
 }  // namespace
 
-Json ShapeAtWidthsOf(const Config& model) {
-  Json shape = PresetShape("toy");
-  const auto take = [&](const char* key, int64_t width) {
-    shape[key] = std::max(shape[key].get<int64_t>(), width);
-  };
-  const int64_t rope = RoundUp(std::max<int64_t>(model.rope_dim, 1), 16);
-  const int64_t least_head = RoundUp(rope + kStillChannels, kGroup);
-  take("qk_rope_head_dim", rope);
-  take("hidden_size", model.hidden);
-  take("head_dim", std::max(model.head_dim, least_head));
-  take("q_lora_rank", model.q_rank);
-  take("index_n_heads", model.index_heads);
-  take("index_head_dim", std::max(model.index_dim, least_head));
-  take("index_topk", std::min<int64_t>(model.index_topk, 512));
-  take("moe_intermediate_size", model.expert_dim);
-  take("engram_head_dim", model.engram_dim);
-  take("engram_n_heads", model.engram_heads);
-  if (model.engram_layers.empty()) shape["engram_layer_ids"] = Json::array();
-  shape["hc_mult"] = std::max<int64_t>(model.copies, 3);
-  shape["num_attention_heads"] = model.heads;
-  // The first head must lie within the first group.
-  shape["o_groups"] = model.heads % model.o_groups == 0 ? model.o_groups : 1;
-  shape["o_lora_rank"] = RoundUp(model.o_rank, kGroup);
-  shape["n_routed_experts"] = shape["num_experts_per_tok"] =
-      std::clamp<int64_t>(model.experts_per_token, 2, 8);
-  shape["candidate_topk_blocks"] = DivideUp(shape["index_topk"], shape["candidate_block_size"]) + 4;
-  return shape;
+std::string InLayer(int64_t layer, std::string_view tensor) {
+  return fmt::format("layers.{}.{}", layer, tensor);
 }
 
-Design::Design(const Config& model, const std::vector<int64_t>& ratios, const Json& changes)
-    : shape_(ShapeAtWidthsOf(model)) {
-  shape_.update({{"num_hidden_layers", ratios.size()},
-                 {"compress_ratios", ratios},
-                 {"kv_source_layer_ids", Json::array()},
-                 {"index_source_layer_ids", Json::array()},
-                 {"engram_layer_ids", Json::array()},
-                 {"candidate_source_layer_id", kNone}});
-  shape_.update(changes);
-  config_ = OutlineOfShape(shape_);
-  Fill("norm.weight",
-       [scale = InverseRoot<float>(config_.hidden)](int64_t, int64_t) { return scale; });
-  for (int64_t n = 0; n < config_.layer_count(); ++n) {
-    // The first value of the low-rank query is then 1 for every token.
-    Set(n, "attn.wq_a.weight", 0, 0, 1);
-    NormToOne(n, "attn.q_norm", config_.q_rank, 1);
-  }
-}
+Design::Design(Json shape) : shape_(std::move(shape)), config_(OutlineOfShape(shape_)) {}
 
 void Design::Set(const std::string& tensor, int64_t row, int64_t col, float value) {
   entries_[tensor].push_back({row, col, value});
 }
 
-void Design::Set(int64_t layer, const std::string& tensor, int64_t row, int64_t col, float value) {
+void Design::Set(int64_t layer, std::string_view tensor, int64_t row, int64_t col, float value) {
   Set(InLayer(layer, tensor), row, col, value);
 }
 
+void Design::Generate(const std::string& tensor, Generator generator) {
+  generators_[tensor] = std::move(generator);
+}
+
 void Design::Fill(const std::string& tensor, std::function<float(int64_t, int64_t)> value) {
-  filled_[tensor] = std::move(value);
+  Generate(tensor, [value = std::move(value)](const Matrix& m, const Put& put) {
+    for (int64_t row = 0; row < m.rows; ++row) {
+      for (int64_t col = 0; col < m.cols; ++col) put(row, col, value(row, col));
+    }
+  });
 }
 
-void Design::NormToOne(int64_t layer, const std::string& norm, int64_t width, double lit) {
-  const auto gain = static_cast<float>(std::sqrt(lit / static_cast<double>(width)));
-  Fill(InLayer(layer, norm + ".weight"), [gain](int64_t, int64_t) { return gain; });
-}
-
-void Design::Show(int64_t layer, int64_t channel, int64_t logit) {
-  Set(layer, "attn.wo_a.weight", logit, channel, 1);
-  Set(layer, "attn.wo_b.weight", kShownFirst + logit, logit, kWriteGain);
-}
-
-void Design::SetLogitGain(float gain) {
-  for (int64_t i = 0; i < kShown; ++i) Set("head.weight", i, kShownFirst + i, gain);
-}
-
-std::vector<std::pair<int64_t, float>> Design::SomePairs(int64_t width, bool compressed) const {
-  Config with_yarn = OutlineOfShape(PresetShape("toy"));
-  with_yarn.rope_dim = config_.rope_dim;
-  const std::vector<float> frequencies = Frequencies(with_yarn, compressed);
-  std::vector<std::pair<int64_t, float>> pairs;
-  for (int64_t i = 0; i < std::ssize(frequencies); i += std::ssize(frequencies) / 8) {
-    pairs.emplace_back(width - config_.rope_dim + 2 * i, frequencies[i]);
+void Design::ForEachValue(const std::string& name, const Matrix& m, const Put& put) const {
+  const Put checked = [&](int64_t row, int64_t col, float value) {
+    LOCKSTEP_ASSERT(row >= 0 && row < m.rows && col >= 0 && col < m.cols);
+    put(row, col, value);
+  };
+  if (const auto found = generators_.find(name); found != generators_.end())
+    found->second(m, checked);
+  if (const auto found = entries_.find(name); found != entries_.end()) {
+    for (const Entry& entry : found->second) checked(entry.row, entry.col, entry.value);
   }
-  return pairs;
+}
+
+void Design::ChooseScales(const std::string& name, const Matrix& m,
+                          std::span<uint8_t> scales) const {
+  const auto fixed = fixed_scales_.find(name);
+  ForEachValue(name, m, [&](int64_t row, int64_t col, float value) {
+    if (value == 0) return;
+    const int64_t group = GroupOf(m, row, col);
+    // An 8-bit group has room for a larger scale, so that reading a neighbour's shows.
+    const float least = m.format == Format::kFp4
+                            ? std::abs(value) / 6
+                            : std::ldexp(std::abs(value) / 448, Random(group).Below(3));
+    scales[group] =
+        std::max(scales[group], EncodeE8m0Up(fixed == fixed_scales_.end() ? least : fixed->second));
+  });
+  if (!saves_disk_space_) std::ranges::replace(scales, 0, EncodeE8m0Up(1));
 }
 
 std::vector<uint8_t> Design::Tensor(const std::string& name, const Matrix& m) const {
-  const auto filled = filled_.find(name);
-  const bool random = std::ranges::any_of(
-      random_, [&](const std::string& part) { return name.find(part) != std::string::npos; });
-  if (random && filled == filled_.end()) return SyntheticWeight(name, m, kDefaultSeed);
-
-  const std::vector<Entry> entries =
-      entries_.contains(name) ? entries_.at(name) : std::vector<Entry>();
-  float peak = 1;
-  for (const Entry& entry : entries) peak = std::max(peak, std::abs(entry.value));
-  std::vector<uint8_t> bytes(m.value_bytes());
-  bytes.resize(m.value_bytes() + m.scale_bytes(), EncodeE8m0Up(peak / 448));
-  const bool stream_norm = name.ends_with("attn_norm.weight") || name.ends_with("ffn_norm.weight");
-  const float usual = stream_norm ? 1 : name.ends_with("attn_sink") ? kNoSink : 0;
-  for (int64_t i = 0; (usual != 0 || filled != filled_.end()) && i < m.rows * m.cols; ++i) {
-    Put(m, i / m.cols, i % m.cols,
-        filled == filled_.end() ? usual : filled->second(i / m.cols, i % m.cols), bytes);
-  }
-  for (const Entry& entry : entries) Put(m, entry.row, entry.col, entry.value, bytes);
+  const bool random =
+      !generators_.contains(name) && std::ranges::any_of(random_, [&](const std::string& part) {
+        return name.find(part) != std::string::npos;
+      });
+  std::vector<uint8_t> bytes = !random ? std::vector<uint8_t>(m.value_bytes() + m.scale_bytes())
+                               : saves_disk_space_ ? PartlyRandom(name, m)
+                                                   : SyntheticWeight(name, m, kDefaultSeed);
+  if (m.quantised() && random) return bytes;
+  if (m.quantised()) ChooseScales(name, m, std::span(bytes).subspan(m.value_bytes()));
+  ForEachValue(name, m, [&](int64_t row, int64_t col, float value) {
+    StoreValue(m, row, col, value, bytes);
+  });
   return bytes;
 }
 
-void Design::Write(const Path& folder) const {
-  WriteCheckpoint(shape_, std::bind_front(&Design::Tensor, this), folder);
+void Design::Write(const Path& folder, const SynthOptions& options) const {
+  WriteCheckpoint(shape_, std::bind_front(&Design::Tensor, this), folder, options);
 }
 
 }  // namespace lockstep

@@ -1,6 +1,6 @@
-// A probe is a checkpoint whose logits display one mechanism, with nothing between that would
-// magnify the noise of honest rounding. Every choice that it makes is either clear by a wide
-// margin, or among rows that look alike.
+// A probe is a text for a checkpoint whose logits then show one mechanism, with nothing in between
+// that would magnify rounding. Every top-k on the way is clear by a wide margin, or chooses among
+// rows that look alike.
 #ifndef LOCKSTEP_SUITES_PROBES_PROBE_H_
 #define LOCKSTEP_SUITES_PROBES_PROBE_H_
 
@@ -8,70 +8,108 @@
 #include <string>
 #include <vector>
 
-#include "harness/cases/comparison.h"
-#include "suites/probes/design.h"
+#include "harness/cases/case_tokens.h"
+#include "model/config.h"
 
 namespace lockstep {
 
-// Some logits of a probe, and how far they may be from lockstep's own.
+using Text = std::vector<int32_t>;
+
+// Some logits, and how far they may be from lockstep's own.
 struct Readout {
   enum class Rule {
-    kEach,  // Each logit, against the largest of them at this and the next positions.
-    kRms,   // Their root mean square, likewise.
+    kEach,  // Each logit, against the largest of them.
+    kRms,   // The root mean square of the errors, against that of the logits.
   };
 
   std::string shows;
-  int64_t first;
-  int64_t count;
-  Rule rule;
-  double tolerance;
+  int64_t first = 0;  // The logits are first, first + stride, and so on.
+  int64_t count = 0;
+  Rule rule = Rule::kEach;
+  double tolerance = 0;
+  // The size that `tolerance` is a share of is the largest over this many positions. Where the
+  // logits are dark, it is the next size that they show, or else the last.
+  int64_t reach = 4;
+  double least_allowed = 0.03;  // An error that is always allowed. Smaller logits are dark.
+  int64_t stride = 1;
+
+  // Rounding is noise, and a bug is a bias. So one gain is fitted between the expected and the
+  // observed values of a whole case, if that has `gain_rows` positions. 0 for no such test.
+  double gain_tolerance = 0;
+  int64_t gain_rows = 48;
+
+  int64_t layer = kNone;
+  int64_t item = kNone;  // A head, a pair or the like, for the diagnosis.
+  bool control = false;  // It only informs the diagnosis, and cannot fail.
+  // Where it applies. Everywhere, if not given.
+  std::function<bool(const Text& text, int64_t position)> where = nullptr;
+  // Whether its logit number `i` is decided by a wide margin there. All are, if not given.
+  std::function<bool(const Text& text, int64_t position, int64_t i)> decided = nullptr;
+
+  int64_t Logit(int64_t i) const { return first + i * stride; }
 };
 
-// A readout that is wrong at one position.
-struct WrongReadout {
-  const std::vector<int32_t>& text;
-  const Readout& readout;
-  int64_t position;
-  int64_t block_start;
-  std::vector<double> excess;  // By logit of the readout: got less expected, in units of its rule.
+struct Evidence;
+
+// Readouts that are diagnosed together.
+struct ReadoutGroup {
+  std::string subject;  // With its verb, as in "routing weights are".
+  std::vector<Readout> readouts{};
+  // The mechanism that is wrong. It is empty unless the evidence singles one out.
+  std::function<std::string(const Evidence&)> explain = nullptr;
+  // Fails only if every readout does. Other probes test the readouts one by one.
+  bool fails_together = false;
+  // The revision of the model's code that the engine follows, or nothing.
+  std::function<std::string(const Evidence&)> revision = nullptr;
+};
+
+// What a probe shows, or relies on. They are bits of a set.
+enum Mechanism : uint32_t {
+  kHead = 1 << 0,
+  kWriting = 1 << 1,
+  kExperts = 1 << 2,
+  kRouting = 1 << 3,
+  kAttention = 1 << 4,
+  kWindow = 1 << 5,
+  kSoftmax = 1 << 6,
+  kRows = 1 << 7,
+  kRope = 1 << 8,
+  kPicks = 1 << 9,
+  kEngram = 1 << 10,
+  kMixing = 1 << 11,
+  kEveryMechanism = (1 << 12) - 1,
+};
+
+// The ways in which a probe's text is fed. suites/outside/cases.cc has the steps.
+enum class Schedules {
+  kFormula,   // A prefill, small blocks and decode steps.
+  kState,     // Every way of feeding, and a restore.
+  kFewFeeds,  // A prefill and decode steps, as each feed is slow.
+  kFewFeedsAndRestore,
+  kPrompts,
+  kPromptsAndRestart,
+  kRestart,
+  kLongBlock,
+  kPrefills,  // With only their last logits.
+  kRings,
+  kFar,
 };
 
 struct Probe {
-  std::string suite;  // The mechanism. Several probes may share one.
+  std::string suite;
   std::string name;
-  Design design;
-  int64_t length = 0;  // Of its texts.
-  int64_t focus = 0;   // Most happens in the tokens after this position.
-  std::vector<Readout> readouts{};
+  Mechanism mechanism = kHead;
+  // If a probe of one of these or of its own mechanism has failed, its failure may just follow.
+  uint32_t needs = 0;
+  std::vector<ReadoutGroup> groups{};
   // Texts of two seeds leave different states at the focus, in every piece that the probe shows.
   TextMaker text = nullptr;
-  // Whether a logit is decided by a wide margin there. If not given, all are.
-  std::function<bool(const std::vector<int32_t>& text, int64_t position, int64_t logit)> decided =
-      nullptr;
-  // What the sighting means, if that can be told.
-  std::function<std::string(const WrongReadout&)> explain = nullptr;
+  int64_t length = 0;  // Of its texts.
+  int64_t focus = 0;   // Most happens in the tokens after this position.
+  Schedules schedules = Schedules::kFormula;
+  int64_t steps = 8;       // Decode steps from the focus on that it needs.
+  int64_t zero_logit = 0;  // Always 0, so it gives away what log-probabilities have subtracted.
 };
-
-// With lockstep's engine on the probe's checkpoint `model`, within the probe's tolerances.
-std::unique_ptr<Comparison> ProbeComparison(Probe probe, const Model& model, const Knobs& knobs);
-
-// Each takes its widths from `model`.
-Probe WindowProbe(const Config& model, int64_t length);
-// A `twin` differs from it in one tensor.
-Probe RowsProbe(const Config& model, int64_t ratio, bool twin = false);
-// One layer, mostly blank, that goes kFarOverrun tokens past `focus`.
-inline constexpr int64_t kFarOverrun = 600;
-Probe FarProbe(const Config& model, int64_t focus);
-Probe RotationProbe(const Config& model, bool compressed, int64_t focus = 500);
-Probe LateLayersProbe(const Config& model);
-Probe PicksProbe(const Config& model);
-Probe CandidatesProbe(const Config& model);
-Probe IndexRotationProbe(const Config& model);
-Probe EngramProbe(const Config& model);
-Probe RoutingProbe(const Config& model);
-Probe AttentionProbe(const Config& model, bool compressed);
-Probe PoolingProbe(const Config& model);
-Probe MixingProbe(const Config& model);
 
 }  // namespace lockstep
 

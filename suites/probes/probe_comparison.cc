@@ -1,154 +1,193 @@
+#include "suites/probes/probe_comparison.h"
+
 #include <algorithm>
 #include <map>
 
 #include "base/error.h"
-#include "base/signals.h"
 #include "harness/cases/mismatch.h"
-#include "suites/probes/probe.h"
+#include "suites/probes/evidence.h"
+#include "suites/probes/expected_logits.h"
 
 namespace lockstep {
 namespace {
 
-constexpr int64_t kUnitReach = 4;       // Positions over which a readout's unit is taken.
-constexpr double kLeastAllowed = 0.03;  // Whatever the unit; one is about 1 or more.
-
-using Shown = std::array<float, kShown>;
+constexpr size_t kMostRowsKept = 2000;
 
 class WithProbe final : public Comparison {
  public:
-  WithProbe(Probe probe, const Model& model, const Knobs& knobs)
-      : probe_(std::move(probe)), engine_(EngineSubject(model, knobs)) {}
+  WithProbe(Probe probe, Model model, const Knobs& knobs, int64_t length, std::string failed_before)
+      : probe_(std::move(probe)),
+        model_(std::move(model)),
+        engine_(EngineSubject(model_, knobs)),
+        // The allowed errors look ahead, to where the logits are next lit.
+        length_(
+            std::min(probe_.length, length + (probe_.schedules == Schedules::kFormula ? 8 : 1024))),
+        failed_before_(std::move(failed_before)) {}
 
   Against against() const override { return Against::kProbe; }
-  TextMaker text() const override { return probe_.text; }
-  void Begin() override { worst_ = 0; }
+  TextMaker text() const override {
+    return [this](uint64_t seed) {
+      Text& text = texts_[seed];
+      if (text.empty()) text = probe_.text(seed);
+      return text;
+    };
+  }
+
+  void Begin() override {
+    worst_ = 0;
+    failed_ = false;
+    observed_.clear();
+    for (const ReadoutGroup& group : probe_.groups) {
+      std::vector<Observation>& observations = observed_.emplace_back();
+      for (const Readout& readout : group.readouts) observations.push_back({&readout});
+    }
+  }
 
   std::optional<Finding> Compare(const ReturnedLogits& returned) override {
-    const Expected& expected = ExpectedOf(returned.tokens);
-    for (int64_t at = 0; at < std::ssize(returned.rows); at += kProbeVocab) {
-      for (size_t i = 0; i < probe_.readouts.size(); ++i) {
-        const int64_t p = returned.first + at / kProbeVocab;
-        auto finding = CompareReadout(returned, p, returned.rows.subspan(at, kProbeVocab),
-                                      probe_.readouts[i], expected.shown[p], expected.units[i][p]);
-        if (!finding) continue;
-        MapLogits(returned, expected, finding->mismatch.location);
-        return finding;
+    const int64_t vocab = model_.config().vocab;
+    auto found = expected_.find(returned.tokens);
+    if (found == expected_.end())
+      found =
+          expected_.try_emplace(returned.tokens, probe_, returned.tokens, length_, *engine_, vocab)
+              .first;
+    const bool same_text = std::exchange(text_, &found->first) == &found->first;
+    for (std::vector<Observation>& observations : observed_) {
+      for (Observation& observation : observations) {
+        if (!same_text || observation.rows.size() > kMostRowsKept) observation.rows.clear();
+        Observe(returned, found->second, observation);
       }
     }
-    return std::nullopt;
+    return FirstFinding();
   }
 
   std::optional<Finding> End(CaseResult& result) override {
-    result.nearness = worst_;
-    return std::nullopt;
+    double gain_error = 0;
+    for (size_t g = 0; g < observed_.size() && !failed_; ++g) {
+      for (Observation& observation : observed_[g]) {
+        const Readout& readout = *observation.readout;
+        if (readout.control || readout.gain_tolerance == 0 ||
+            observation.row_count < readout.gain_rows)
+          continue;
+        const double error = std::abs(observation.Gain() - 1) / readout.gain_tolerance;
+        gain_error = std::max(gain_error, error);
+        observation.wrong |= error > 1;
+      }
+      if (probe_.groups[g].revision) result.revision = probe_.groups[g].revision(EvidenceOf(g));
+    }
+    result.nearness = std::max(worst_, gain_error);
+    return failed_ ? std::nullopt : FirstFinding();
   }
 
  private:
-  struct Expected {
-    std::vector<Shown> shown;
-    std::vector<std::vector<double>> units;  // By readout, then position.
-  };
-
-  static void MapLogits(const ReturnedLogits& returned, const Expected& expected,
-                        Location& location) {
-    DifferenceMap map;
-    for (int64_t at = 0; at < std::ssize(returned.rows); at += kProbeVocab) {
-      const int64_t p = returned.first + at / kProbeVocab;
-      Shown got;
-      for (size_t i = 0; i < got.size(); ++i)
-        got[i] = returned.rows[at + i] - returned.rows[at + kShown];
-      map.Add(p, kNone, false, got, expected.shown[p]);
-    }
-    map.AddTo(location);
+  Evidence EvidenceOf(size_t group) const {
+    return {model_.config(), *text_, probe_.groups[group], observed_[group]};
   }
 
-  static double Size(Readout::Rule rule, std::span<const double> values) {
-    double size = 0;
-    for (const double x : values)
-      size = rule == Readout::Rule::kEach ? std::max(size, std::abs(x)) : size + x * x;
-    return rule == Readout::Rule::kEach ? size
-                                        : std::sqrt(size / static_cast<double>(values.size()));
+  void Observe(const ReturnedLogits& returned, const ExpectedLogits& expected,
+               Observation& observation) {
+    const Readout& readout = *observation.readout;
+    const int64_t vocab = model_.config().vocab;
+    const int64_t end = returned.first + std::ssize(returned.rows) / vocab;
+    std::vector<float> errors(readout.count);
+    for (const ExpectedLogits::Row& row : expected.Rows(readout, returned.first, end)) {
+      const std::span logits = returned.rows.subspan((row.position - returned.first) * vocab);
+      std::vector<float> got(row.values.begin(), row.values.end());
+      for (int64_t i = 0; i < readout.count; ++i) {
+        if (!readout.decided || readout.decided(*text_, row.position, i))
+          got[i] = logits[readout.Logit(i)] - logits[probe_.zero_logit];
+        errors[i] = got[i] - row.values[i];
+        const double weight = row.values[i] / (row.allowed * row.allowed);
+        observation.products += weight * got[i];
+        observation.squares += weight * row.values[i];
+      }
+      ++observation.row_count;
+      const double nearness = SizeOf(readout.rule, errors) / row.allowed;
+      observation.rows.push_back({row.position, returned.block_start, end, std::move(got),
+                                  row.values, row.allowed, nearness});
+      if (readout.control) continue;
+      worst_ = std::max(worst_, nearness);
+      observation.wrong |= nearness > 1;
+    }
   }
 
-  // Where a readout is dark for a while, its unit is the next one that it shows, or else the last.
-  static std::vector<double> Units(const Readout& readout, const std::vector<Shown>& shown) {
-    std::vector<double> sizes;
-    sizes.reserve(shown.size());
-    for (const Shown& row : shown) {
-      sizes.push_back(
-          Size(readout.rule, std::vector<double>(row.begin() + readout.first,
-                                                 row.begin() + readout.first + readout.count)));
+  // Of the group that is wrong at the earliest position.
+  std::optional<Finding> FirstFinding() {
+    std::optional<size_t> first;
+    int64_t earliest = 0;
+    for (size_t g = 0; g < observed_.size(); ++g) {
+      const Evidence evidence = EvidenceOf(g);
+      const auto is_right = [](const Observation& o) { return !o.wrong && !o.readout->control; };
+      if (evidence.Wrong().empty() ||
+          (evidence.group.fails_together && std::ranges::any_of(evidence.all, is_right)))
+        continue;
+      const ObservedRow* const row = evidence.FirstWrong().second;
+      const int64_t position = row == nullptr ? kMaxContext : row->position;
+      if (first && position >= earliest) continue;
+      first = g;
+      earliest = position;
     }
-    const auto last_lit = std::find_if(sizes.rbegin(), sizes.rend(),
-                                       [](double size) { return size > kLeastAllowed; });
-    double unit = last_lit == sizes.rend() ? 0 : *last_lit;
-    std::vector<double> units(sizes.size());
-    for (int64_t p = std::ssize(sizes) - 1; p >= 0; --p) {
-      const double near = *std::max_element(
-          sizes.begin() + p, sizes.begin() + std::min(p + kUnitReach, std::ssize(sizes)));
-      units[p] = unit = near > kLeastAllowed ? near : unit;
-    }
-    return units;
+    failed_ = first.has_value();
+    return first ? std::optional(FindingOf(EvidenceOf(*first))) : std::nullopt;
   }
 
-  const Expected& ExpectedOf(const std::vector<int32_t>& text) {
-    Expected& expected = expected_[text];
-    if (!expected.shown.empty()) return expected;
-    engine_->Reset();
-    for (std::span rest(text); !rest.empty();) {
-      HeldSignals::ThrowIfOneWaits();
-      const std::span block = rest.first(std::min<size_t>(rest.size(), 2048));
-      const std::vector<float> logits = engine_->Feed(block, Logits::kAll);
-      for (auto row = logits.begin(); row != logits.end(); row += kProbeVocab)
-        std::copy_n(row, kShown, expected.shown.emplace_back().begin());
-      rest = rest.subspan(block.size());
-    }
-    for (const Readout& readout : probe_.readouts)
-      expected.units.push_back(Units(readout, expected.shown));
-    return expected;
+  Finding FindingOf(const Evidence& evidence) const {
+    Finding finding{{LocationOf(evidence)}};
+    finding.names_mechanism = failed_before_.empty();
+    if (finding.names_mechanism && evidence.group.explain)
+      finding.meaning = evidence.group.explain(evidence);
+    if (finding.meaning.empty()) finding.meaning = WhatWasSeen(evidence);
+    if (!finding.names_mechanism)
+      finding.meaning += fmt::format(", which may follow from the failure of '{}'", failed_before_);
+    return finding;
   }
 
-  std::optional<Finding> CompareReadout(const ReturnedLogits& returned, int64_t p,
-                                        std::span<const float> row, const Readout& readout,
-                                        const Shown& expected, double unit) {
-    // Log-probabilities are logits less a constant, which one that is always 0 gives away.
-    const auto got = [&](int64_t i) {
-      return static_cast<double>(row[readout.first + i]) - row[kShown];
-    };
-    unit = std::max(unit, kLeastAllowed / readout.tolerance);
-    WrongReadout wrong{returned.tokens, readout, p, returned.block_start,
-                       std::vector<double>(readout.count)};
+  static Location LocationOf(const Evidence& evidence) {
+    const auto [observation, row] = evidence.FirstWrong();
+    const Readout& readout = *observation->readout;
+    Location location;
+    location.tensor = readout.shows;
+    location.layer = readout.layer;
+    if (row == nullptr) {
+      location.got = fmt::format("a gain of {:.3f} over {} positions", observation->Gain(),
+                                 observation->row_count);
+      location.expected =
+          fmt::format("{:.3f} to {:.3f}", 1 - readout.gain_tolerance, 1 + readout.gain_tolerance);
+      return location;
+    }
+    int64_t worst = 0;
     for (int64_t i = 0; i < readout.count; ++i) {
-      if (probe_.decided && !probe_.decided(returned.tokens, p, readout.first + i)) continue;
-      wrong.excess[i] = (got(i) - expected[readout.first + i]) / unit;
+      if (std::abs(row->Excess(i)) > std::abs(row->Excess(worst))) worst = i;
     }
-    const double nearness = Size(readout.rule, wrong.excess) / readout.tolerance;
-    worst_ = std::max(worst_, nearness);
-    if (nearness <= 1) return std::nullopt;
-    const int64_t i =
-        std::ranges::max_element(wrong.excess, {}, [](double x) { return std::abs(x); }) -
-        wrong.excess.begin();
-    const Location location{readout.shows,
-                            p,
-                            -1,
-                            -1,
-                            readout.first + i,
-                            fmt::format("{:.3g}", got(i)),
-                            fmt::format("{:.3g}", expected[readout.first + i]),
-                            ""};
-    return Finding{{location}, probe_.explain(wrong)};
+    location.position = row->position;
+    location.element = readout.Logit(worst);
+    location.got = fmt::format("{:.3g}", row->got[worst]);
+    location.expected = fmt::format("{:.3g}", row->expected[worst]);
+    DifferenceMap map;
+    for (const ObservedRow& other : observation->rows)
+      map.Add(other.position, kNone, false, other.got, other.expected);
+    map.AddTo(location);
+    return location;
   }
 
   Probe probe_;
+  Model model_;
   std::unique_ptr<Subject> engine_;
-  std::map<std::vector<int32_t>, Expected> expected_;
+  int64_t length_;
+  std::string failed_before_;
+  mutable std::map<uint64_t, Text> texts_;  // By seed.
+  std::map<Text, ExpectedLogits> expected_;
+  const Text* text_ = nullptr;                      // Of the latest logits.
+  std::vector<std::vector<Observation>> observed_;  // By group.
   double worst_ = 0;
+  bool failed_ = false;
 };
 
 }  // namespace
 
-std::unique_ptr<Comparison> ProbeComparison(Probe probe, const Model& model, const Knobs& knobs) {
-  return std::make_unique<WithProbe>(std::move(probe), model, knobs);
+std::unique_ptr<Comparison> ProbeComparison(Probe probe, const Model& model, const Knobs& knobs,
+                                            int64_t length, std::string failed_before) {
+  return std::make_unique<WithProbe>(std::move(probe), model, knobs, length,
+                                     std::move(failed_before));
 }
 
 }  // namespace lockstep

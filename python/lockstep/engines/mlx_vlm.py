@@ -6,6 +6,7 @@ Snapshots are the files of mlx-vlm's disk cache, and prompts go through its auto
 import os
 import sys
 from contextlib import closing
+from functools import cache
 from pathlib import Path
 
 from .. import Engine, serve
@@ -29,6 +30,7 @@ SNAPSHOT_HASH = 0
 SNAPSHOT_TOKENS = (0,)
 
 
+@cache
 def supply_cpu_gather_mm() -> None:
     """Lets MLX's gather_mm take bfloat16 on a CPU, where it takes only float32.
 
@@ -51,7 +53,7 @@ def supply_cpu_gather_mm() -> None:
 
 class MlxVlm(Engine):
     name = f"mlx-vlm {mlx_vlm.__version__}"
-    can = ("blocks", "all_logits")
+    can = ("blocks", "all_logits", "reopen")
 
     def __init__(self, folder: Path) -> None:
         self.model, _ = mlx_vlm.load(str(folder), strict=True)

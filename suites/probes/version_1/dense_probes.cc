@@ -5,9 +5,9 @@
 #include <algorithm>
 
 #include "model/random.h"
-#include "suites/probes/probe.h"
+#include "suites/probes/version_1/probe.h"
 
-namespace lockstep {
+namespace lockstep::version_1 {
 namespace {
 
 constexpr int64_t kDenseLength = 600;
@@ -169,4 +169,4 @@ Probe MixingProbe(const Config& model) {
   return probe;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::version_1

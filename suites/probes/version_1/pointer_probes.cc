@@ -5,9 +5,9 @@
 
 #include "model/rotation.h"
 #include "suites/probes/laps.h"
-#include "suites/probes/probe.h"
+#include "suites/probes/version_1/probe.h"
 
-namespace lockstep {
+namespace lockstep::version_1 {
 namespace {
 
 constexpr int64_t kSymbolChannels = 4;
@@ -105,4 +105,4 @@ Probe LateLayersProbe(const Config& model) {
   return probe;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::version_1

@@ -8,9 +8,9 @@
 
 #include "base/units.h"
 #include "suites/probes/laps.h"
-#include "suites/probes/probe.h"
+#include "suites/probes/version_1/probe.h"
 
-namespace lockstep {
+namespace lockstep::version_1 {
 namespace {
 
 constexpr int64_t kRowsPicked = 512;
@@ -157,4 +157,4 @@ Probe FarProbe(const Config& model, int64_t focus) {
   return WithRowsReadouts(probe, 2);
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::version_1

@@ -8,9 +8,9 @@
 
 #include "model/random.h"
 #include "model/rotation.h"
-#include "suites/probes/probe.h"
+#include "suites/probes/version_1/probe.h"
 
-namespace lockstep {
+namespace lockstep::version_1 {
 namespace {
 
 // The kinds of row are the markers, then these. Each has its channel, in the embedding too.
@@ -232,4 +232,4 @@ Probe IndexRotationProbe(const Config& model) {
   return probe;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::version_1

@@ -3,9 +3,9 @@
 
 #include "base/units.h"
 #include "suites/probes/laps.h"
-#include "suites/probes/probe.h"
+#include "suites/probes/version_1/probe.h"
 
-namespace lockstep {
+namespace lockstep::version_1 {
 namespace {
 
 constexpr int64_t kWindowChannels = 13;
@@ -62,4 +62,4 @@ Probe WindowProbe(const Config& model, int64_t length) {
   return probe;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::version_1
