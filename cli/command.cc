@@ -66,15 +66,16 @@ CLI::Option* AddWeightsFormat(CLI::App& app, bool& bfloat16) {
       ->check(CLI::IsMember({"released", "bfloat16"}));
 }
 
-CLI::Option* AddWithout(CLI::App& app, bool& engram) {
+CLI::Option* AddWithout(CLI::App& app, bool& without_engram) {
   return app
       .add_option_function<std::string>(
-          "--without", [&engram](const std::string& /*part*/) { engram = true; },
+          "--without", [&without_engram](const std::string& /*part*/) { without_engram = true; },
           "Leave this part of the model out of the probes, for a port that lacks it")
       ->check(CLI::IsMember({"engram"}));
 }
 
 void DemandEmptyFolder(const std::string& folder) {
+  if (std::filesystem::is_regular_file(folder)) Refuse("{}: a file, and not a folder", folder);
   if (std::filesystem::is_directory(folder) && !std::filesystem::is_empty(folder))
     Refuse("{}: not empty, and this command overwrites nothing", folder);
 }

@@ -69,8 +69,8 @@ struct EngineFlags {
 
 // --weights, which sets `bfloat16`.
 CLI::Option* AddWeightsFormat(CLI::App& app, bool& bfloat16);
-// --without, which sets `engram` if that is to be left out.
-CLI::Option* AddWithout(CLI::App& app, bool& engram);
+// --without, which sets `without_engram`.
+CLI::Option* AddWithout(CLI::App& app, bool& without_engram);
 // For a folder that a command fills, and that might hold real weights.
 void DemandEmptyFolder(const std::string& folder);
 

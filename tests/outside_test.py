@@ -74,7 +74,7 @@ def test_a_short_context_shortens_the_far_probe_or_leaves_no_pass(lockstep):
         report = check(lockstep, engine, "--suites", "capacity,candidates", status=status)
         assert max(c["end"] for c in report["cases"] if c["status"] == "pass") <= size
         assert "the engine's context" in report["summary"]
-        check(lockstep, engine, "--suites", "capacity", "--contexts", "4k", status=3)
+        check(lockstep, engine, "--suites", "noise", "--contexts", "4k", status=3)
 
 
 def test_a_command_that_does_not_start(lockstep):

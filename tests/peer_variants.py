@@ -78,7 +78,8 @@ def in_parts(count, round_sum):
         if name + ".weight" in self.quantised:
             x = self.quantise("Q8", x)
         total = np.float32(0)
-        for part in np.array_split(np.arange(x.shape[-1]), count):
+        size = -(-x.shape[-1] // count)
+        for part in (slice(at, at + size) for at in range(0, x.shape[-1], size)):
             total = round_sum(self, total + round_sum(self, x[..., part] @ weight[:, part].T))
         return self.bf(total)
 

@@ -90,6 +90,7 @@ std::string StepText(const Step& step, const TokenStream& stream) {
     case Step::Kind::kFeed:
       return fmt::format("a feed of {} with {} logits", count, logits);
     case Step::Kind::kStray:
+      if (step.kept == 0) return fmt::format("a feed of {} other tokens", count);
       return fmt::format("a feed of {} with other tokens after the first {}", count,
                          WithCommas(step.kept));
     case Step::Kind::kSave:

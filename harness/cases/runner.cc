@@ -100,7 +100,7 @@ class CaseRunner {
     const Location& location = result_.location = finding_->mismatch.location;
     result_.status = finding_->status;
 
-    if (result_.status == Status::kUndecided) {
+    if (result_.status != Status::kFail) {
       result_.detail = finding_->meaning;
     } else if (finding_->meaning.empty()) {
       result_.detail = doing + ": " + location.Text();

@@ -27,7 +27,7 @@ TEST(OutsideGroups, TextsAreWholeAndHoldNoSpecialToken) {
 
 TEST(OutsideGroups, CasesFitTheirTextsAndAskOnlyForWhatTheEngineOffers) {
   const std::array<std::string, 4> words = {"blocks", "all_logits", "snapshots", "prompt"};
-  for (const int64_t context : {1024, 3001, 65536, 1 << 20}) {
+  for (const int64_t context : {1024, 1025, 4097, 32769, 65536, 1 << 20}) {
     for (const CaseGroup& group : OutsideGroups(DefaultSettings(context))) {
       for (int offered = 0; offered < 16 && group.probe; ++offered) {
         std::set<std::string> can;

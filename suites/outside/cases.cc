@@ -92,7 +92,12 @@ class ProbeSchedules {
   // A probe that fits a gain gets a longer prefill.
   void Formula() {
     const int64_t end = std::max<int64_t>(text_.focus + text_.steps, 131);
-    New("whole", "one feed").Begin().Block(text_.steps >= 48 ? 264 : end).AddTo(cases_);
+    New("whole", "one feed")
+        .Begin()
+        .Block(only_last_logits()  ? text_.focus
+               : text_.steps >= 48 ? 264
+                                   : end)
+        .AddTo(cases_);
     New("steps", "single steps")
         .Prefill(text_.focus)
         .Steps(std::max<int64_t>(text_.steps, only_last_logits() ? 32 : 0))
@@ -106,7 +111,10 @@ class ProbeSchedules {
 
   void State() {
     const int64_t end = std::min(text_.length, text_.focus + 400);
-    New("whole", "one feed").Begin().Block(text_.length).AddTo(cases_);
+    New("whole", "one feed")
+        .Begin()
+        .Block(text_.length - (only_last_logits() ? 8 : 0))
+        .AddTo(cases_);
     New("steps", "single steps, after other traffic")
         .Dirty(odd_position(), Logits::kLast)
         .Begin()
@@ -116,7 +124,7 @@ class ProbeSchedules {
         .AddTo(cases_);
     OddCuts(end);
     CaseBuilder last = New("last", "prefills with only the last logits");
-    last.Prefill(end - 3)
+    last.Prefill(end - 7)
         .Steps(3)
         .Begin()
         .Feed(odd_position(), Logits::kNone)
@@ -177,9 +185,11 @@ class ProbeSchedules {
     whole.Begin().BlocksTo(text_.length,
                            options_.can.contains("blocks") ? kMostRows : text_.length);
     whole.AddTo(cases_);
+    constexpr int64_t kMostSteps = 80;
+    const int64_t first = only_last_logits() && text_.length <= kMostSteps ? 0 : text_.focus;
     New("steps", "single steps")
-        .Prefill(text_.focus)
-        .Steps(only_last_logits() ? std::min<int64_t>(text_.length - text_.focus, 64) : text_.steps)
+        .Prefill(first)
+        .Steps(only_last_logits() ? std::min(text_.length - first, kMostSteps) : text_.steps)
         .AddTo(cases_);
     if (text_.schedules == Schedules::kFewFeedsAndRestore) Restore(false, text_.focus, 0);
   }
@@ -226,19 +236,19 @@ class ProbeSchedules {
   // The saves lie less than a window apart, so whatever the size of a ring, some saved window lies
   // across its end. A block of the position less a window then all but fills that ring.
   void Rings() {
-    constexpr int64_t kWindow = 128;
+    constexpr int64_t kWindowRows = 128;
     constexpr int64_t kSpacing = 113;
     constexpr int64_t kManyBlocksUpTo = 1400;
     CaseBuilder builder =
         New("rings", "saves at many positions, each followed by blocks of many lengths",
             {"snapshots", "blocks"});
     builder.Begin();
-    for (int64_t position = kWindow + 3; 2 * position <= text_.length; position += kSpacing) {
+    for (int64_t position = kWindowRows + 3; 2 * position <= text_.length; position += kSpacing) {
       builder.Feed(position - builder.offset(), Logits::kLast).Do(Kind::kSave);
-      std::vector<int64_t> sizes = {position - kWindow, random_.Between(1, 9)};
+      std::vector<int64_t> sizes = {position - kWindowRows, random_.Between(1, 9)};
       if (position < kManyBlocksUpTo)
         sizes.insert(sizes.end(),
-                     {random_.Between(10, kWindow), random_.Between(kWindow, position)});
+                     {random_.Between(10, kWindowRows), random_.Between(kWindowRows, position)});
       for (const int64_t size : sizes) builder.Do(Kind::kRestore).Block(size);
       builder.Do(Kind::kRestore);
     }
@@ -248,20 +258,26 @@ class ProbeSchedules {
   // Caches grow at powers of two. Decode steps cross most of them. Blocks cross the last, and in a
   // new process the first capacity, each time with the first step after growth behind them.
   void Far() {
+    constexpr int64_t kLead = 150;
     const int64_t focus = text_.focus;
     CaseBuilder builder =
         New("far", fmt::format("on to {}, and across it in steps and blocks", WithCommas(focus)));
     if (!options_.can.contains("blocks")) return builder.Prefill(focus - 6).Steps(70).AddTo(cases_);
     const int64_t capacity = std::min(focus, kPortCapacity);
     const bool restarts = options_.can.contains("snapshots");
+    bool saved = false;
     builder.Begin();
-    for (int64_t power = 1024; builder.offset() < focus - 6; power *= 2) {
-      const int64_t stop = std::min(power, focus);
-      builder.BlocksTo(std::max(builder.offset(), (stop - 150) | 1), kFarBlock);
-      if (stop == capacity && restarts) builder.Do(Kind::kSave);
-      stop == focus&& focus > capacity
-          ? builder.Block(stop + 41 - builder.offset()).Steps(20)
-          : builder.Feed(stop - 6 - builder.offset(), Logits::kLast).Steps(20);
+    for (int64_t power = 1024, stop = 0; stop < focus; power *= 2) {
+      // The steps across a power of two must end well before the focus.
+      stop = power + 2 * kLead > focus ? focus : power;
+      builder.BlocksTo((stop - kLead) | 1, kFarBlock);
+      if (restarts && stop >= capacity && !std::exchange(saved, true)) builder.Do(Kind::kSave);
+      if (stop == focus && power > capacity) {
+        builder.Block(stop + 41 - builder.offset());
+      } else {
+        builder.Feed(stop - 6 - builder.offset(), Logits::kLast);
+      }
+      builder.Steps(20);
     }
     builder.Block(text_.length - builder.offset());
     std::set<int64_t> sizes;
@@ -272,8 +288,8 @@ class ProbeSchedules {
     for (const int64_t size : restarts ? sizes : std::set<int64_t>()) {
       const int64_t block = std::clamp<int64_t>(size, 7, 512);
       builder.Do(Kind::kReopen).Do(Kind::kRestore);
-      builder.Blocks(block, std::min(RoundUp(capacity + 2 - builder.offset(), block),
-                                     text_.length - 8 - builder.offset()));
+      builder.Blocks(block,
+                     std::min(RoundUp(kLead + 2, block), text_.length - 8 - builder.offset()));
       builder.Steps(4);
     }
     builder.AddTo(cases_);

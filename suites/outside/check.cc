@@ -5,6 +5,7 @@
 #include "harness/diagnosis/repro_file.h"
 #include "harness/subject/provenance.h"
 #include "harness/subject/shortage.h"
+#include "model/presets.h"
 #include "suites/outside/plan.h"
 #include "suites/outside/session.h"
 #include "suites/outside/shrink.h"
@@ -35,6 +36,7 @@ class OutsideCheck {
   CheckReport Run() {
     report_.engine = Excerpt(launcher_.command);
     report_.engine_command = launcher_.command;
+    NoteOtherWidths();
     options_.say(fmt::format("Checking {}. That takes a NumPy engine {}.", plan_.Text(),
                              DurationText(plan_.NominalSeconds())));
     for (; group_ < plan_.groups().size(); ++group_) {
@@ -83,6 +85,25 @@ class OutsideCheck {
     return options_.HasTime(stopwatch_.seconds()) ? "" : kDeadlinePassed;
   }
 
+  void NoteOtherWidths() {
+    const ProbeModel& model = plan_.settings().model;
+    const Config probes = OutlineOfShape(plan_.groups().front().checkpoint->shape);
+    std::vector<std::string> changes;
+    for (const auto& [key, width] : {std::pair{"hidden_size", &Config::hidden},
+                                     {"num_attention_heads", &Config::heads},
+                                     {"o_groups", &Config::o_groups},
+                                     {"head_dim", &Config::head_dim},
+                                     {"qk_rope_head_dim", &Config::rope_dim},
+                                     {"index_head_dim", &Config::index_dim},
+                                     {"o_lora_rank", &Config::o_rank}}) {
+      if (probes.*width != model.config.*width)
+        changes.push_back(fmt::format("{} {}", key, probes.*width));
+    }
+    if (!changes.empty() && !IsPreset(model.model.name))
+      report_.limits.push_back(fmt::format("most probes need other sizes than the model's: {}",
+                                           fmt::join(changes, ", ")));
+  }
+
   void EstimateOnce() {
     const double left = plan_.NominalSeconds(group_ + 1);
     // The first cases are too short to tell.
@@ -122,8 +143,8 @@ class OutsideCheck {
 
   void SayIfPrefillIsRight(const Case& c, CaseResult& failure) const {
     const auto is_right_prefill = [&](const CaseResult& other) {
-      return other.probe == c.probe && other.label.block == "whole" &&
-             other.status == Status::kPass;
+      return other.probe == c.probe && other.label.name.ends_with(": one feed") &&
+             other.status == Status::kPass && other.end > failure.location.position;
     };
     if (failure.mechanism.empty() || !can_.contains("all_logits") ||
         std::ranges::none_of(report_.cases, is_right_prefill))
@@ -166,6 +187,7 @@ class OutsideCheck {
   std::optional<std::string> Open() {
     const std::shared_ptr<const TestCheckpoint> checkpoint = plan_.groups()[group_].checkpoint;
     if (checkpoint->name == unopened_.first) return unopened_.second;
+    if (plan_.cases(group_).empty()) return "";  // The plan has changed for this engine.
     doing_ = fmt::format("opening the checkpoint '{}'", checkpoint->name);
     const Case first = plan_.cases(group_).front();
     const std::optional<CaseResult> trouble = session_.Open(*checkpoint, plan_.settings(), first);

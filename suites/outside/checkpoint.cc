@@ -22,7 +22,7 @@ ProbeModel OpenProbeModel(const std::string& name, Revision revision, const Knob
   const Model widths_only{name, nullptr, revision};
   if (name == "skeleton" || name == "wide") return {widths_only, OutlineOfShape(PresetShape(name))};
   std::error_code absent;
-  if (!IsPreset(name) && std::filesystem::exists(name, absent)) {
+  if (!IsPreset(name) && (name.ends_with(".json") || std::filesystem::exists(name, absent))) {
     if (!std::filesystem::is_directory(name, absent)) return {widths_only, ReadConfig(name)};
     if (!HasWeights(name)) return {widths_only, ReadConfig(Path(name) / "config.json")};
   }

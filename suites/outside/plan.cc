@@ -40,7 +40,7 @@ OutsideSettings SettingsFor(const ProbeModel& model, const CheckOptions& options
     if (context.planted)
       Refuse(
           "--contexts: the protocol cannot plant a state, so with --engine every context is fed");
-    if (context.tokens > 1 << 20) Refuse("--contexts: with --engine, contexts go up to 1m");
+    if (context.tokens > 1 << 20) Refuse("--contexts: the probes go up to 1m");
     settings.context = std::max(settings.context, context.tokens);
   }
   return settings;

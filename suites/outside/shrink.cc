@@ -59,6 +59,7 @@ Case ShrinkOutside(const Case& c, const Config& config, const std::set<std::stri
     return count;
   };
   int64_t work = 0;
+  std::string detail = failure.detail;
   const auto fails = [&](const Case& other) {
     // The buffers are dirty by now. A new process would need the other text, so that stays.
     if (other.stream.start > 0 || other.End() > c.End() ||
@@ -66,8 +67,11 @@ Case ShrinkOutside(const Case& c, const Config& config, const std::set<std::stri
         !MissingCapability(other, can).empty() || (work += work_of(other)) > kShrinkWork)
       return false;
     const CaseResult result = run(other);
-    if (result.failure == FailureKind::kMismatch)
-      return result.location.tensor == failure.location.tensor;
+    if (result.failure == FailureKind::kMismatch) {
+      if (result.location.tensor != failure.location.tensor) return false;
+      detail = result.detail;
+      return true;
+    }
     if (result.status == Status::kFail) work = kShrinkWork;  // It has broken, and may again.
     return false;
   };
@@ -76,7 +80,7 @@ Case ShrinkOutside(const Case& c, const Config& config, const std::set<std::stri
   if (work_of(small) < kShrinkWork / 3) small = Shrink(small, config, fails);
   failure.smallest = CaseText(small);
   failure.smallest_feeds = small.Feeds();
-  failure.smallest_detail = failure.detail;
+  failure.smallest_detail = detail;
   return small;
 }
 

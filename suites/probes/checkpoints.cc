@@ -13,7 +13,6 @@
 namespace lockstep {
 namespace {
 
-constexpr int64_t kReleasedPicks = 512;
 constexpr int64_t kReleasedCandidateBlocks = 2048;
 
 // The preset skeleton with `changes`, and then with the widths of the options where they are
@@ -29,7 +28,9 @@ Json ShapeOf(const ProbeOptions& options, const Json& changes, int64_t still = 1
   widen("qk_rope_head_dim", rope);
   widen("head_dim", std::max(model.head_dim, RoundUp(rope + still, kGroup)));
   widen("q_lora_rank", model.q_rank);
-  widen("index_n_heads", changes.value("index_n_heads", 0) == 32 ? 0 : model.index_heads);
+  // The checkpoint with the released counts keeps them.
+  const bool released_counts = changes.contains("num_attention_heads");
+  if (!released_counts) widen("index_n_heads", model.index_heads);
   widen("index_head_dim", std::max(model.index_dim, RoundUp(rope + 16, kGroup)));
   widen("engram_head_dim", model.engram_dim);
   if (!options.engram) shape["engram_layer_ids"] = Json::array();
@@ -37,7 +38,7 @@ Json ShapeOf(const ProbeOptions& options, const Json& changes, int64_t still = 1
   widen("hidden_size", model.hidden);
   widen("o_lora_rank", RoundUp(model.o_rank, kGroup));
   widen("moe_intermediate_size", model.expert_dim);
-  if (!changes.contains("num_attention_heads") && model.heads >= 4 && model.o_groups >= 2 &&
+  if (!released_counts && model.heads >= 4 && model.o_groups >= 2 &&
       model.heads % model.o_groups == 0)
     shape.update({{"num_attention_heads", model.heads}, {"o_groups", model.o_groups}});
   return shape;
@@ -81,7 +82,11 @@ ProbeCheckpoint MainCheckpoint(const ProbeOptions& options, ProbeCheckpointKind 
   const ExpertWiring experts(builder);
   const EngramWiring engram(builder);
   Random random(0, "main");
-  const auto usual = [&] { return experts.Values(random, ExpertWiring::ClearChoice(random)); };
+  // A few have negative gate values, so that a wrong activation does not look like a wrong scale.
+  const auto usual = [&] {
+    const Bounds gate = random.Below(8) == 0 ? Bounds{-3, -1} : Bounds{1, 4};
+    return experts.Values(random, ExpertWiring::ClearChoice(random), gate);
+  };
   std::vector<TokenValues> by_mark(MarkTokens::kWindowMarks);
   std::ranges::generate(by_mark, usual);
   MarkWiring marks(

@@ -12,6 +12,7 @@ namespace lockstep {
 inline constexpr int kProbeVersion = 3;
 // The context that the probes cross unless another is named.
 inline constexpr int64_t kDefaultProbeContext = 65536;
+inline constexpr int64_t kReleasedPicks = 512;
 // A far text goes this many tokens past its context.
 inline constexpr int64_t kFarOverrun = 600;
 

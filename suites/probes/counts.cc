@@ -14,7 +14,7 @@ constexpr int64_t kLowLayers = 8;
 
 constexpr int64_t kIdBits = 17;
 constexpr int64_t kFirstVocabularyToken = 4096;  // Those before belong to other probes.
-constexpr int64_t kFirstVocabularyLogit = 128;
+constexpr int64_t kFirstVocabularyLogit = 4 + kCountsOutputs;  // Other probes read those before.
 constexpr int64_t kMostLogitsRead = 255;
 constexpr int64_t kSparseStride = 64;
 
@@ -49,7 +49,23 @@ LayerSelection::LayerSelection(ProbeBuilder& builder)
       outputs_(builder.SharedOutputs(kCountsOutputs)),
       high_(builder.Inputs(DivideUp(builder.config().layer_count(), kLowLayers))),
       low_(builder.Inputs(kLowLayers)),
-      selects_(builder.Inputs(1)) {}
+      selects_(builder.Inputs(1)) {
+  // Every sublayer writes with a weight of its own, to which all three of its tensors contribute.
+  const Config& c = builder.config();
+  const auto [constant, size] = builder.Constant();
+  Random random(0, "writing weights");
+  for (const int64_t n : builder.Layers()) {
+    for (const std::string prefix : {"hc_attn_", "hc_ffn_"}) {
+      const float base = Uniform(random, -1.5F, -0.5F);
+      builder.design().Set(n, prefix + "scale", 0, 1, Uniform(random, 0.5F, 1.5F));
+      for (int64_t copy = 0; copy < c.copies; ++copy) {
+        builder.design().Set(n, prefix + "base", 0, c.copies + copy, base);
+        builder.design().Set(n, prefix + "fn", c.copies + copy, copy * c.hidden + constant,
+                             1 / size);
+      }
+    }
+  }
+}
 
 TokenValues LayerSelection::Test(int64_t layer) const {
   return {{high_[layer / kLowLayers], 1}, {low_[layer], 1}, {selects_.first, -1}};

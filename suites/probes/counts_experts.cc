@@ -1,5 +1,6 @@
 // Every expert. A token's bits choose a group of neighbouring experts, in all layers alike.
 #include <algorithm>
+#include <bit>
 
 #include "suites/probes/counts.h"
 #include "suites/probes/evidence.h"
@@ -55,6 +56,8 @@ std::vector<Probe> EveryExpertProbes(ProbeBuilder& builder, LayerSelection& sele
   const Range bits = builder.Inputs(kGroupBits);
   const Range alone = builder.Inputs(1);
   const Range together = builder.Inputs(3);
+  const Range routes = builder.Inputs(1);
+  const Range shared = builder.Inputs(1);
   const auto bit_of = [](int64_t group, int64_t bit) {
     return (group >> bit & 1) == 0 ? -1.F : 1.F;
   };
@@ -65,6 +68,12 @@ std::vector<Probe> EveryExpertProbes(ProbeBuilder& builder, LayerSelection& sele
       for (int64_t e = 0; e < c.experts; ++e) {
         for (int64_t bit = 0; bit < bits.count; ++bit)
           later.Read(n, "ffn.gate.weight", e, bits[bit], bit_of(e / c.experts_per_token, bit));
+        // Half of the groups, and others in each layer, are chosen only thanks to their bias.
+        const int64_t group = e / c.experts_per_token;
+        if (Random(n * groups + group).Below(2) == 0) {
+          later.Read(n, "ffn.gate.weight", e, routes.first, -4);
+          later.design().Set(n, "ffn.gate.bias", 0, e, 0.9F);
+        }
         // One unit writes into the expert's output, in the selected layer. Another writes into the
         // layer's output, in all layers at once.
         const std::string expert = fmt::format("ffn.experts.{}.", e);
@@ -75,13 +84,21 @@ std::vector<Probe> EveryExpertProbes(ProbeBuilder& builder, LayerSelection& sele
         later.Read(n, expert + "w1.weight", 1, together[0], 8);
         later.Read(n, expert + "w3.weight", 1, together[1], 1);
         later.Read(n, expert + "w3.weight", 1, together[2], 1);
-        later.Write(n, expert + "w2.weight", outputs[n], 1, 0.125F);
+        later.Write(n, expert + "w2.weight", outputs[n], 1,
+                    std::popcount<uint64_t>(group) % 2 == 0 ? 0.125F : 0.25F);
       }
     });
+  }
+  for (const int64_t n : builder.Layers()) {
+    builder.Read(n, "ffn.shared_experts.w1.weight", 0, shared.first, 8);
+    for (const int64_t i : {1, 2})
+      builder.Read(n, "ffn.shared_experts.w3.weight", 0, together[i], 1);
+    builder.Write(n, "ffn.shared_experts.w2.weight", outputs[n], 0, 0.125F);
   }
   const auto tokens_with = [&](const std::function<TokenValues(int64_t)>& more) {
     return builder.Tokens(groups, [&](int64_t group) {
       TokenValues values = more(group);
+      values.emplace_back(routes.first, 1);
       for (int64_t bit = 0; bit < bits.count; ++bit)
         values.emplace_back(bits[bit], bit_of(group, bit));
       return values;
@@ -101,24 +118,30 @@ std::vector<Probe> EveryExpertProbes(ProbeBuilder& builder, LayerSelection& sele
                     }};
 
   // Two exact 8-bit numbers add up to one of 64 values across an octave, so roundings cancel.
-  const Range all_layers = tokens_with([&](int64_t group) {
-    const int64_t eighths = group % 8;
-    const int64_t rest = group / 8;
-    return TokenValues{{together[0], 1},
-                       {together[1], 1 + static_cast<float>(eighths) / 8},
-                       {together[2], static_cast<float>(rest) / 64}};
-  });
-  ReadoutGroup sums{"the sum of the routed experts is"};
-  for (const int64_t n : layers) {
-    Readout readout = builder.ReadoutOf("the sum of the routed experts", {outputs[n], 1}, 0.11, n);
-    readout.gain_tolerance = kGainTolerance;
-    readout.gain_rows = groups;
-    sums.readouts.push_back(readout);
-  }
+  // None of those is a tie.
+  const auto all_at_once = [&](const std::string& name, const std::string& shows, int64_t input,
+                               const std::vector<int64_t>& shown) {
+    const Range tokens = tokens_with([&](int64_t group) {
+      const int64_t rest = group / 8;
+      return TokenValues{{input, 1},
+                         {together[1], 1 + static_cast<float>(group % 8) / 8},
+                         {together[2], static_cast<float>(2 * rest + 1) / 128}};
+    });
+    ReadoutGroup group{shows + " is"};
+    for (const int64_t n : shown) {
+      Readout readout = builder.ReadoutOf(shows, {outputs[n], 1}, 0.14, n);
+      readout.gain_tolerance = kGainTolerance;
+      readout.gain_rows = groups;
+      group.readouts.push_back(readout);
+    }
+    return CountsProbe("routing", name, kRouting, group, ShuffledText(tokens, groups), 0, 4);
+  };
   return {CountsProbe("routing", "every expert", kRouting, each, ShuffledText(one_layer, groups), 0,
                       16),
-          CountsProbe("routing", "the experts of every layer", kRouting, sums,
-                      ShuffledText(all_layers, groups), 0, 4)};
+          all_at_once("the routed experts of every layer", "the sum of the routed experts",
+                      together[0], layers),
+          all_at_once("the shared expert of every layer", "the shared expert's output",
+                      shared.first, builder.Layers())};
 }
 
 }  // namespace lockstep

@@ -16,6 +16,10 @@ constexpr float kBeyondClamp = 16;
 std::string ExplainSharedExpert(const Evidence& evidence) {
   const std::optional<double> gain = CommonGain(evidence.Wrong());
   const std::optional<double> routed = CommonGain(evidence.Controls());
+  if (!gain && !routed)
+    return "every expert's output is wrong, and by no single factor, as with another activation "
+           "than SiLU(w1 x) times (w3 x)" +
+           LayersText(evidence);
   if (!gain || !routed) return "";
   if (std::abs(*gain - *routed) < kGainTolerance * std::abs(*gain) + 1e-3)
     return "every expert's output is " + GainText(*gain) + LayersText(evidence);
@@ -60,7 +64,11 @@ std::string ExplainEqualWeights(const Evidence& evidence) {
     }
     return outputs * weight(role) / weights;
   };
-  if (CommonGain(evidence.Wrong())) return "";
+  if (const std::optional<double> gain = CommonGain(evidence.Wrong()))
+    return std::abs(*gain / (kProbeExpertsChosen * kClearScore) - 1) < kGainTolerance
+               ? "routing weights are not divided by their sum (norm_topk_prob)" +
+                     LayersText(evidence)
+               : "";
   return OnlyExplanation({{std::string(kBiasInWeights), with_bias}}, evidence);
 }
 

@@ -15,9 +15,10 @@ std::vector<Probe> HeadProbes(ProbeBuilder& builder, const TokenValues& quiet) {
   const auto probe = [&](std::string name, std::string subject, float scale) {
     const Range tokens = builder.Tokens(4, [](int64_t) { return TokenValues(); });
     for (int64_t token = 0; token < tokens.count; ++token) {
+      // One token has logits as large as any later probe.
       TokenValues values = quiet;
       for (int64_t i = 0; i < shown.count; ++i)
-        values.emplace_back(shown[i], Uniform(random, -4, 4));
+        values.emplace_back(shown[i], Uniform(random, -4, 4) * (token == 0 ? 12.F : 1.F));
       for (int64_t i = 0; i < bulk.count; ++i) values.emplace_back(bulk[i], -bulk_size);
       builder.SetToken(tokens[token], values, scale, std::sqrt(0.5F));
     }

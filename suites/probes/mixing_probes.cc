@@ -10,8 +10,9 @@ namespace lockstep {
 namespace {
 
 constexpr int64_t kCopies = 4;
-constexpr float kOn = 14;  // A logit that decides its sigmoid or softmax.
-constexpr std::array<float, 3> kPartScales = {0.5F, 2, 1.5F};
+constexpr float kOn = 10;  // A logit that decides its sigmoid or softmax.
+// Large, so that the inputs stay small beside the stream's constant.
+constexpr std::array<float, 3> kPartScales = {2, 4, 3};
 constexpr double kMixingTolerance = 0.035;
 
 using CopyValues = std::array<float, kCopies>;

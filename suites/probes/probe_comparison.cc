@@ -13,6 +13,13 @@ namespace {
 
 constexpr size_t kMostRowsKept = 2000;
 
+Finding NothingToRead() {
+  Finding finding;
+  finding.meaning = "the engine returned no logits that this probe reads";
+  finding.status = Status::kSkip;
+  return finding;
+}
+
 class WithProbe final : public Comparison {
  public:
   WithProbe(Probe probe, Model model, const Knobs& knobs, int64_t length, std::string failed_before)
@@ -61,6 +68,12 @@ class WithProbe final : public Comparison {
   }
 
   std::optional<Finding> End(CaseResult& result) override {
+    const auto was_compared = [](const Observation& o) {
+      return o.row_count > 0 && !o.readout->control;
+    };
+    if (std::ranges::none_of(
+            observed_, [&](const auto& group) { return std::ranges::any_of(group, was_compared); }))
+      return NothingToRead();
     double gain_error = 0;
     for (size_t g = 0; g < observed_.size() && !failed_; ++g) {
       for (Observation& observation : observed_[g]) {
@@ -131,7 +144,8 @@ class WithProbe final : public Comparison {
   }
 
   Finding FindingOf(const Evidence& evidence) const {
-    Finding finding{{LocationOf(evidence)}};
+    Finding finding;
+    finding.mismatch.location = LocationOf(evidence);
     finding.names_mechanism = failed_before_.empty();
     if (finding.names_mechanism && evidence.group.explain)
       finding.meaning = evidence.group.explain(evidence);

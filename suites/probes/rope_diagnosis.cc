@@ -84,7 +84,8 @@ std::string ExplainFrequencies(const Evidence& evidence) {
        at_position("attention's output is rotated forwards (RoPE), and not back",
                    [](const ObservedRow& row) { return -row.position; }),
        evidence.all.front().rows.back().block_start == 0
-           ? at_position("attention's output is not rotated back (RoPE)",
+           ? at_position("RoPE does not turn neighbouring channels of attention's output: either "
+                         "that is not rotated back, or channels are paired by halves (NeoX)",
                          [](const ObservedRow&) { return int64_t{0}; })
            : at_position("RoPE positions start at 0 in each feed, without the offset of the tokens "
                          "before it",

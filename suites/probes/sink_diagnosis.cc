@@ -76,9 +76,13 @@ std::string ExplainSink(const Evidence& evidence, const Config& config) {
   const size_t count = sinks.size();
   if (count < 16 || count < last.rows.size() || sinks[count * 9 / 10] - sinks[count / 10] > 0.3)
     return "";
-  return fmt::format("the attention sink is wrong: that of head {} acts as {:.2f} in place of {}{}",
-                     head_of(readout), sinks[count / 2], kSinks[readout.item],
-                     LayersText(evidence));
+  std::set<int64_t> heads;
+  for (const Observation* const observation : evidence.Wrong())
+    heads.insert(head_of(*observation->readout));
+  return fmt::format(
+      "the attention sink is wrong in {}: that of head {} acts as {:.2f} in place of {}{}",
+      NumbersText("head", heads), head_of(readout), sinks[count / 2], kSinks[readout.item],
+      LayersText(evidence));
 }
 
 }  // namespace lockstep

@@ -11,7 +11,7 @@ namespace {
 
 constexpr uint32_t kStateNeeds = kHead | kWriting | kAttention;
 constexpr int64_t kNearLength = 516;  // Holds a block of 512 from an odd position.
-constexpr int64_t kAllRowsPicked = 512;
+
 // With 6 experts a token, that is more than 2^16 rows, and no multiple of a tile.
 constexpr int64_t kLongBlock = 12289;
 constexpr int64_t kRingsLength = 4800;
@@ -52,7 +52,7 @@ Probe StateProbes::Near(std::string suite, std::string name, Mechanism mechanism
   for (ReadoutGroup& group : groups) {
     for (Readout& readout : group.readouts) {
       readout.where = [where = readout.where](const Text& text, int64_t p) {
-        return p < kAllRowsPicked && (!where || where(text, p));
+        return p < kReleasedPicks && (!where || where(text, p));
       };
     }
   }
