@@ -94,9 +94,9 @@ def run(name: str) -> None:
         def visit(self, node: ast.AST) -> ast.AST:
             return mutant.replacement if node is mutant.node else self.generic_visit(node)
 
-    changed = ast.fix_missing_locations(Replace().visit(tree))
+    Replace().visit(tree)
     sys.argv = [str(ENGINE)]
-    exec(compile(changed, ENGINE, "exec"), {"__name__": "__main__"})
+    exec(compile(ast.fix_missing_locations(tree), ENGINE, "exec"), {"__name__": "__main__"})
 
 
 if __name__ == "__main__":

@@ -6,7 +6,6 @@ if one survives that mutation_survivors.toml does not list.
 
 import argparse
 import ast
-import json
 import os
 import shlex
 import subprocess
@@ -21,7 +20,7 @@ from pathlib import Path
 import mutants
 
 SURVIVORS = Path(__file__).with_name("mutation_survivors.toml")
-STAGES = (["--suites", "cold"], ["--contexts", "2k"])
+STAGES = (["--suites", "rows", "--blocks", "1"], ["--suites", "cold"], ["--contexts", "2k"])
 
 
 def listed_survivors() -> dict[str, str]:
@@ -36,20 +35,30 @@ def listed_survivors() -> dict[str, str]:
 
 
 def first_failure(lockstep: str, mutant: mutants.Mutant) -> str | None:
+    """It ends the check at the first failure, and does not wait for that to be shrunk."""
     engine = shlex.join([sys.executable, "-B", mutants.__file__, mutant.name])
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1", "DSV41_THREADS": "1"}
     for stage in STAGES:
         with tempfile.TemporaryDirectory() as out:
-            subprocess.run(
-                [lockstep, "check", "--engine", engine, "--fail-fast", "--out", out, *stage],
-                env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "DSV41_THREADS": "1"},
-                capture_output=True,
-            )
-            report = json.loads(Path(out, "report.json").read_text())
-        for case in report["cases"]:
-            if case["status"] == "fail":
-                return f"{case['name']}: {case['detail']}"
-        if report["verdict"] != "pass":
-            return f"undecided: {report['summary']}"
+            command = [lockstep, "check", "--engine", engine, "--out", out, *stage]
+            with subprocess.Popen(
+                command,
+                env=environment,
+                text=True,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+            ) as check:
+                assert check.stdout
+                line = ""
+                for line in check.stdout:
+                    if line.startswith("failed in "):
+                        check.terminate()
+                        check.communicate()
+                        return line.strip()
+        if check.returncode not in (0, 3):
+            sys.exit(f"{mutant.name}: {line.strip()}")
+        if check.returncode == 3:
+            return f"undecided: {line.strip()}"
     return None
 
 

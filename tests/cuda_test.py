@@ -53,9 +53,9 @@ def test_bench_shows_the_device(lockstep, gemm):
 
 @pytest.mark.full
 def test_cublas_is_checked_as_an_external_engine(lockstep):
-    options = ("--suites", "routing", "--blocks", "7", "--minutes", "2")
+    options = ("--suites", "noise")
     report = lockstep.report(*options, DSV41_BACKEND="cuda-sim", DSV41_GEMM="cublas")
-    assert {case.get("against") for case in report["cases"]} <= {"probe", "itself", None}
+    assert {case.get("against") for case in report["cases"]} == {"noise"}
     assert "not exact" in report["notes"][-1]
 
 

@@ -63,8 +63,8 @@ def test_a_deadline_cuts_short_an_engine_and_a_benchmark_too(lockstep):
     ("options", "words"),
     [
         (("--suites", "snapshot"), "--suites names snapshot, but the engine does not offer"),
-        (("--suites", "prefix,routing"), "--suites names prefix"),
-        (("--suites", "routing", "--blocks", "128"), "--blocks names 128"),
+        (("--suites", "prefix,noise"), "--suites names prefix"),
+        (("--suites", "mixing", "--blocks", "128"), "--blocks names 128"),
     ],
 )
 def test_what_is_named_and_not_offered_is_undecided(lockstep, options, words):
@@ -74,7 +74,7 @@ def test_what_is_named_and_not_offered_is_undecided(lockstep, options, words):
 
 def test_a_default_that_is_not_offered_is_left_out_and_said(lockstep):
     line = verdict_line(
-        lockstep, "check", "--engine", proxy(lockstep, *FEEDS), "--suites", "mixing"
+        lockstep, "check", "--engine", proxy(lockstep, *FEEDS), "--suites", "candidates"
     )
     assert line.endswith("Left out: the engine does not offer 'snapshots'")
 

@@ -1,5 +1,7 @@
 #include "suites/outside/check.h"
 
+#include <fmt/format.h>
+
 #include "base/stopwatch.h"
 #include "base/units.h"
 #include "harness/diagnosis/repro_file.h"

@@ -24,13 +24,14 @@ void StoreValue(const Matrix& m, int64_t row, int64_t col, float value,
     std::copy_n(bits.end() - size, size, at + col * size);
     return;
   }
+  const int negative = std::signbit(value) ? 1 : 0;  // Zero has two codes.
   value /= kE8m0[bytes[m.value_bytes() + GroupOf(m, row, col)]];
   if (m.format != Format::kFp4) {
-    at[col] = EncodeE4m3(value);
+    at[col] = EncodeE4m3(value) | negative << 7;
     return;
   }
   const int64_t shift = col % 2 * 4;
-  at[col / 2] = (at[col / 2] & ~(0xF << shift)) | EncodeE2m1(value) << shift;
+  at[col / 2] = (at[col / 2] & ~(0xF << shift)) | (EncodeE2m1(value) | negative << 3) << shift;
 }
 
 // Only its first and last rows are random. They are larger by as much as keeps the size of a
@@ -100,9 +101,10 @@ void Design::ChooseScales(const std::string& name, const Matrix& m,
     if (value == 0) return;
     const int64_t group = GroupOf(m, row, col);
     // An 8-bit group has room for a larger scale, so that reading a neighbour's shows.
-    const float least = m.format == Format::kFp4
-                            ? std::abs(value) / 6
-                            : std::ldexp(std::abs(value) / 448, Random(group).Below(3));
+    const float least =
+        m.format == Format::kFp4
+            ? std::abs(value) / 6
+            : std::ldexp(std::abs(value) / 448, static_cast<int>(Random(group).Below(3)));
     scales[group] =
         std::max(scales[group], EncodeE8m0Up(fixed == fixed_scales_.end() ? least : fixed->second));
   });

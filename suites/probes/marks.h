@@ -77,9 +77,9 @@ class MarkWiring {
  private:
   int64_t WindowChannel(int64_t layer, int64_t i) const;
   int64_t MarkChannel(int64_t layer, int64_t i) const;
-  void WireWindow(int64_t layer, int64_t query);
-  void WireCompressor(int64_t layer, bool negated);
-  void WireIndexer(int64_t layer, int64_t query);
+  void WireWindow(int64_t n, int64_t query);
+  void WireCompressor(int64_t n, bool negated);
+  void WireIndexer(int64_t n, int64_t query);
 
   ProbeBuilder& builder_;
   // `carriers_` lights the shown pairs of a window row, and the constant of a compressed row.

@@ -20,6 +20,8 @@ constexpr int64_t kPadKind = kPickMarkers + 2;     // Always scores 0.
 constexpr int64_t kRowKinds = kPickMarkers + 3;
 constexpr int64_t kFirstKeyChannel = 2;  // MarkWiring has those before.
 constexpr int64_t kWanted = 3;
+// Makes the dot products small, so that their clamp must be at 0 and not just near it.
+constexpr float kQuerySize = 1.F / 64;
 constexpr float kHighScore = 1;
 constexpr float kBlankScore = 0.5F;
 constexpr float kLowScore = 0.125F;
@@ -111,11 +113,11 @@ class PickWiring {
     const std::array<int64_t, 3> heads = {last, last / 2, last - 1};
     for (int64_t i = 0; i < std::ssize(wishes); ++i)
       builder_.IndexQuery(n, heads[i / kPickMarkers], KeyChannelOf(n, i % kPickMarkers), wishes[i],
-                          1);
-    builder_.IndexQuery(n, heads[0], KeyChannelOf(n, kBlankKind), one, kBlankScore);
-    builder_.IndexQuery(n, heads[0], KeyChannelOf(n, kFillerKind), one, kHighScore);
+                          kQuerySize);
+    builder_.IndexQuery(n, heads[0], KeyChannelOf(n, kBlankKind), one, kQuerySize * kBlankScore);
+    builder_.IndexQuery(n, heads[0], KeyChannelOf(n, kFillerKind), one, kQuerySize * kHighScore);
     for (int64_t kind = 0; kind < kRowKinds; ++kind)
-      builder_.IndexQuery(n, heads[2], KeyChannelOf(n, kind), one, 1);
+      builder_.IndexQuery(n, heads[2], KeyChannelOf(n, kind), one, kQuerySize);
     builder_.IndexWeight(n, heads[0], weight_.first, 1);
     builder_.IndexWeight(n, heads[1], weight_.first, -1);
     builder_.IndexWeight(n, heads[2], offset_.first, -2);
@@ -132,7 +134,7 @@ class PickWiring {
   TokenValues Wish(Random& random, int64_t token) const {
     const Scores scores = ScoresOf(token);
     TokenValues values = {{one_.first, 1},
-                          {weight_.first, scores == Scores::kTiny ? 0x1p-20F : 1},
+                          {weight_.first, scores == Scores::kTiny ? 0x1p-14F : 1},
                           {offset_.first, scores == Scores::kNegative ? 1 : 0},
                           {kinds_[token % kRowKinds], 1}};
     std::array<int64_t, kPickMarkers> order{};
