@@ -76,7 +76,7 @@ def test_the_default_check_names_a_planted_fault(lockstep, fault):
 
 def test_what_follows_from_a_failure_names_no_mechanism(lockstep):
     report = check(
-        lockstep, variant("scale-truncated"), "--suites", "window,rows", "--blocks", 1, status=1
+        lockstep, variant("mix-without-2"), "--suites", "window,rows", "--blocks", 1, status=1
     )
     failures = [case for case in report["cases"] if case["status"] == "fail"]
     assert report["diagnosis"] == failures[0]["mechanism"]

@@ -340,8 +340,8 @@ def test_a_full_disk_is_not_the_engines_failure(lockstep, engine):
     numpy = shlex.join([sys.executable, "-B", peer_variants.__file__, "published"])
     options = {
         "ours": ("--suites", "snapshot,prefix", "--contexts", "2k", "--blocks", "128"),
-        "worker": ("--suites", "routing", "--engine", worker(lockstep)),
-        "numpy": ("--suites", "routing", "--engine", numpy),
+        "worker": ("--suites", "noise", "--engine", worker(lockstep)),
+        "numpy": ("--suites", "noise", "--engine", numpy),
     }[engine]
     lockstep("check", *options)  # It writes the checkpoints.
     # A limit on the size of files stands in for the disk, as that needs no root.

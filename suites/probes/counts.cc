@@ -16,7 +16,7 @@ constexpr int64_t kIdBits = 17;
 constexpr int64_t kFirstVocabularyToken = 4096;  // Those before belong to other probes.
 constexpr int64_t kFirstVocabularyLogit = 4 + kCountsOutputs;  // Other probes read those before.
 constexpr int64_t kMostLogitsRead = 255;
-constexpr int64_t kSparseStride = 64;
+constexpr int64_t kSparseStride = 128;
 
 std::string ExplainVocabulary(const Evidence& evidence) {
   std::set<int64_t> tokens;
@@ -158,7 +158,7 @@ Probe VocabularyProbe(ProbeBuilder& builder, Range outputs, bool sparse) {
   const Range lit = builder.Inputs(1);
   // The engram probe has some of the last ids, and one is the image token.
   const int64_t end = c.vocab - 64;
-  const auto fed = [=](int64_t id) { return std::min(id / stride * stride, end - stride); };
+  const auto fed = [=](int64_t id) { return std::min(id, end - 1) / stride * stride; };
   builder.Later([=, last = c.vocab - 1](ProbeBuilder& later) {
     const auto spell = [&](int64_t id) {
       TokenValues values = {{lit.first, 1}};

@@ -62,7 +62,7 @@ std::vector<Probe> EveryExpertProbes(ProbeBuilder& builder, LayerSelection& sele
     return (group >> bit & 1) == 0 ? -1.F : 1.F;
   };
   std::vector<int64_t> layers = builder.Layers();
-  if (sparse) layers = {0, c.layer_count() / 2, c.layer_count() - 1};
+  if (sparse) layers = {0, c.layer_count() - 1};
   for (const int64_t n : layers) {
     builder.Later([=, test = selection.Test(n)](ProbeBuilder& later) {
       for (int64_t e = 0; e < c.experts; ++e) {

@@ -9,7 +9,7 @@
 namespace lockstep {
 namespace {
 
-constexpr int64_t kMostRandomBytes = 96 << 10;
+constexpr int64_t kMostRandomBytes = 24 << 10;
 
 int64_t GroupOf(const Matrix& m, int64_t row, int64_t col) {
   return (m.format == Format::kFp8 ? row / kGroup : row) * m.scale_cols() + col / kGroup;
@@ -38,7 +38,8 @@ void StoreValue(const Matrix& m, int64_t row, int64_t col, float value,
 // product, so that the model's layers still matter to its logits.
 std::vector<uint8_t> PartlyRandom(const std::string& name, const Matrix& m) {
   Matrix part = m;
-  part.rows = RoundUp(kMostRandomBytes / m.row_bytes() + 1, 2 * kGroup);
+  part.rows =
+      RoundUp(kMostRandomBytes / m.row_bytes() + 1, m.format == Format::kFp4 ? 2 : 2 * kGroup);
   if (!m.quantised() || m.format == Format::kFp8Rows || m.rows <= part.rows || m.rows % kGroup != 0)
     return SyntheticWeight(name, m, kDefaultSeed);
   std::vector<uint8_t> random = SyntheticWeight(name, part, kDefaultSeed);

@@ -62,7 +62,7 @@ class MixingWiring {
   explicit MixingWiring(ProbeBuilder& builder)
       : builder_(builder),
         last_(builder.config().layer_count() - 1),
-        active_(builder.Inputs(1)),
+        active_(builder.Inputs(2)),
         size_(builder.Inputs(1)),
         markers(builder.Outputs(kCopies)),
         written(builder.Outputs(1)),
@@ -81,7 +81,9 @@ class MixingWiring {
     return builder_.Tokens(
         std::ssize(all),
         [&](int64_t i) {
-          TokenValues values = {{active_.first, 8}, {size_.first, scale}};
+          // What the last experts copy is not scaled, and would swamp a small stream.
+          TokenValues values = {
+              {active_[0], 8}, {active_[1], scale == 1 ? 8 : 0}, {size_.first, scale}};
           for (const int64_t sublayer : {0, 1}) {
             std::vector<float> logits(all[i].read[sublayer].begin(), all[i].read[sublayer].end());
             for (const float logit : all[i].write) logits.push_back(sublayer == 0 ? 0 : logit);
@@ -131,7 +133,7 @@ class MixingWiring {
 
   // The shared expert copies a channel: SiLU of 8 is 8.
   void Pass(int64_t layer, int64_t unit, int64_t from, int64_t to) {
-    builder_.Read(layer, "ffn.shared_experts.w1.weight", unit, active_.first, 1);
+    builder_.Read(layer, "ffn.shared_experts.w1.weight", unit, active_[unit == 0 ? 0 : 1], 1);
     builder_.Read(layer, "ffn.shared_experts.w3.weight", unit, from, 1);
     builder_.Write(layer, "ffn.shared_experts.w2.weight", to, unit, 1.F / 8);
   }
