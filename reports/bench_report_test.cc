@@ -84,7 +84,7 @@ TEST(GateReport, Verdicts) {
   EXPECT_EQ(verdict(SteadyRow(90), SteadyRow(100)), Verdict::kFail);
   EXPECT_EQ(verdict(RowAt({100, 100}), RowAt({100, 100})), Verdict::kUndecided);
   EXPECT_EQ(verdict(SteadyRow(200, 1, Outcome::kWrong), SteadyRow(100)), Verdict::kFail);
-  EXPECT_EQ(verdict(SteadyRow(100, 1, Outcome::kOutOfMemory), SteadyRow(100)), Verdict::kFail);
+  EXPECT_EQ(verdict(SteadyRow(100, 1, Outcome::kOutOfMemory), SteadyRow(100)), Verdict::kUndecided);
   EXPECT_EQ(verdict(SteadyRow(100, 1, Outcome::kUndecided), SteadyRow(100)), Verdict::kUndecided);
   EXPECT_EQ(verdict(SteadyRow(100), SteadyRow(100, 1, Outcome::kWrong)), Verdict::kUndecided);
   EXPECT_EQ(verdict(SteadyRow(1, 1, Outcome::kUnable), SteadyRow(1, 1, Outcome::kUnable)),

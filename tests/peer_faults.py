@@ -114,7 +114,7 @@ WRONG = {
     "no-sink": ("attention", "sink is left out", rewrite(" + np.exp(sink - peak)", "")),
     "sinks-3-percent": ("attention", "sink is wrong.* 7.2", scaled("attn_sink")),
     "exp-without-peak": ("attention", "beyond the range of exp", rewrite("peak = np.maximum(scores.max(2, keepdims=True), sink)", "peak = 0 * sink")),
-    "future-rows": ("rows", "compressed rows of the block's end", rewrite("(positions + 1) //", "(positions * 0 + positions[-1] + 1) //")),
+    "future-rows": ("rows", "the compressed rows in view are wrong", rewrite("(positions + 1) //", "(positions * 0 + positions[-1] + 1) //")),
     "row-late": ("rows", "visible one position late", rewrite("(positions + 1) //", "positions //")),
     "open-group-dropped": ("rows", "lacks the first token of its pair", around("feed", halve_pair)),
     "snapshot-lacks-rows": ("rows", "after a restore, .*compressed row", forgets("rows")),

@@ -4,6 +4,8 @@ namespace lockstep {
 namespace {
 
 constexpr float kUnitWeight = 1.F / 16;
+// Keeps the inputs of large logits from moving the norm of the stream.
+constexpr float kRouterGain = 16;
 
 ReadoutGroup WithTolerances(std::string subject, std::vector<Readout> readouts, double tolerance,
                             double gain_tolerance) {
@@ -34,7 +36,7 @@ ExpertWiring::ExpertWiring(ProbeBuilder& builder)
     for (int64_t role = 0; role < kProbeExperts; ++role) {
       const int64_t expert = (role + n) % kProbeExperts;
       wire(n, fmt::format("ffn.experts.{}", expert), routed[role]);
-      builder.Read(n, "ffn.gate.weight", expert, logits_[role], 1);
+      builder.Read(n, "ffn.gate.weight", expert, logits_[role], kRouterGain);
       builder.design().Set(n, "ffn.gate.bias", 0, expert, kRouterBias[role]);
     }
     wire(n, "ffn.shared_experts", shared.first);
@@ -51,7 +53,7 @@ TokenValues ExpertWiring::Values(Random& random, const RouterLogits& logits, Bou
     values.emplace_back(up_[i], Uniform(random, up.least, up.most));
   }
   for (int64_t role = 0; role < kProbeExperts; ++role)
-    values.emplace_back(logits_[role], logits[role]);
+    values.emplace_back(logits_[role], logits[role] / kRouterGain);
   return values;
 }
 
