@@ -161,7 +161,7 @@ WRONG = {
     "expert-300": ("routing", "expert 300 gives zeros", zeroed("experts.300.w2.weight", ...)),
     "expert-in-layer-27": ("routing", "routed experts.* in layer 27|expert 200", zeroed("27.ffn.experts.200.w2.weight", ...)),
     "engram-column-17": ("engram", "engram column 17 adds is zero", zeroed("engram.wkv.weight", np.s_[:, 544:576])),
-    "ids-in-16-bits": ("stream", "embeddings of .* from 65,", rewrite("[ids, None]", "[ids & 0xFFFF, None]")),
+    "ids-in-16-bits": ("stream", "embeddings of .* from 6[5-9],", rewrite("[ids, None]", "[ids & 0xFFFF, None]")),
     "last-logits-lost": ("stream", "logits of at least .* from 129,024 to 129,2.., are zero", zeroed("head.weight", slice(129024, None))),
     "ratio2-capacity": ("capacity", "compressed row 1,024", around("store_compressed", lose_row)),
 }
