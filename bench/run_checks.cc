@@ -5,6 +5,7 @@
 
 #include "base/units.h"
 #include "harness/cases/logit_distance.h"
+#include "harness/protocol/remote_subject.h"
 
 namespace lockstep {
 namespace {
@@ -70,7 +71,8 @@ void CheckBits(const Config& config, ExpectedResults& expected_results, const Ru
 
 void CheckAgainstNoise(const Config& config, ExpectedResults& expected_results,
                        const RunInput& input, std::span<const float> logits,
-                       std::span<const float> logits_after, Sample& sample) {
+                       std::span<const float> logits_after, std::span<const int32_t> ids,
+                       Sample& sample) {
   const ExpectedResult& expected = expected_results.Expect(input);
   if (MarkDoubt(sample, expected)) return;
   const ExpectedResult& other = expected_results.Expect(input, true);
@@ -78,13 +80,13 @@ void CheckAgainstNoise(const Config& config, ExpectedResults& expected_results,
   const std::vector<float> ours = Joined(expected.logits, expected.logits_after);
   const std::vector<float> rounded_otherwise = Joined(other.logits, other.logits_after);
   const auto row = [&](const std::vector<float>& rows, int64_t i) {
-    return std::span(rows).subspan(i * config.vocab, config.vocab);
+    return SelectLogits(std::span(rows).subspan(i * config.vocab, config.vocab), config.vocab, ids);
   };
   const int64_t last_timed = std::ssize(logits) / config.vocab - 1;
   const auto fail = [&](const std::string& detail) {
     const auto mismatch =
         LogitMismatch(config, got, std::span(ours).first(got.size()), input.end() - last_timed - 1);
-    MarkWrong(sample, detail, mismatch ? mismatch->location : Location());
+    MarkWrong(sample, detail, mismatch && ids.empty() ? mismatch->location : Location());
   };
   if (!std::ranges::all_of(got, [](float x) { return std::isfinite(x); }))
     return fail("its logits are not finite");

@@ -17,10 +17,12 @@ void MarkWrong(Sample& sample, const std::string& detail, const Location& locati
 void CheckBits(const Config& config, ExpectedResults& expected_results, const RunInput& input,
                std::span<const float> logits, const State& state, Sample& sample);
 
-// For an engine with its own rounding. It sees only gross errors.
+// For an engine with its own rounding. It sees only gross errors, in the logits of `ids` or,
+// without any, in all.
 void CheckAgainstNoise(const Config& config, ExpectedResults& expected_results,
                        const RunInput& input, std::span<const float> logits,
-                       std::span<const float> logits_after, Sample& sample);
+                       std::span<const float> logits_after, std::span<const int32_t> ids,
+                       Sample& sample);
 
 // What the engine says that it reused and computed, against what it had seen and what it counted.
 void CheckCounts(const RunInput& input, Sample& sample);

@@ -47,6 +47,9 @@ int64_t FolderBytes(const Path& folder) {
 }  // namespace
 
 bool GoesByPrompt(const RowLabel& label, const std::set<std::string>& can) {
+  // A server chooses its own chunks, so blocks of a given size are prompts that grow by so much.
+  if (KindOf(can) == EngineKind::kServer && label.kind == RowKind::kReplay && label.block > 0)
+    return false;
   return can.contains("prompt") &&
          (label.kind == RowKind::kReplay || label.kind == RowKind::kAgent ||
           (label.kind == RowKind::kPrefill && !label.planted));
@@ -57,7 +60,9 @@ TimedEngine::TimedEngine(const BenchContext& context, const Path& primed)
       config_(context.model.config()),
       store_(context.folder / "store"),
       primed_(!primed.empty()),
-      engine_(WithStore(context.launcher, store_, primed), *context.model.checkpoint) {}
+      engine_(WithStore(context.launcher, store_, primed), *context.model.checkpoint) {
+  engine_.NameLogits(SampleOfIds(config_.vocab));
+}
 
 EngineTraits TimedEngine::Discover() {
   EngineTraits traits;
@@ -115,6 +120,8 @@ std::string TimedEngine::WhyUnable(const RunInput& input, const EngineTraits& tr
   if (label.planted && Prompts(label) && !traits.uses_store)
     return "an anchor can be planted only in an engine that stores its own in "
            "DSV41_PREFIX_CACHE_DIR";
+  if (engine_.kind() == EngineKind::kCacheless && !input.from_nothing())
+    return "the engine has no KV cache, so only its prefill can be timed";
   if (label.kind == RowKind::kAgent && !Prompts(label))
     return "an agent's conversation needs an engine that takes prompts";
   if (label.kind == RowKind::kAgent && label.context < kLeastAgentContext)
@@ -270,14 +277,34 @@ std::vector<float> TimedEngine::TimeFeeds(const RunInput& input, Sample& sample)
       const bool wanted = input.logits() == Logits::kAll || count == rest.size();
       std::ranges::copy(engine_.Feed(rest.first(count), wanted ? Logits::kLast : Logits::kNone),
                         std::back_inserter(logits));
+      sample.computed += engine_.position() - engine_.reused();
       if (wanted && sample.first_token_seconds == 0)
         sample.first_token_seconds = engine_.busy_seconds() - before;
       rest = rest.subspan(count);
     }
   });
-  sample.computed = std::ssize(text);
-  sample.reused = input.end() - sample.computed;
+  sample.reused = std::max<int64_t>(input.end() - sample.computed, 0);
   return logits;
+}
+
+// A server decodes only tokens of its own choice, so the expected logits follow those. Its time
+// includes whatever part of the base it computes again.
+void TimedEngine::TimeReply(RunInput input, const EngineTraits& traits, Sample& sample) {
+  engine_.Prompt(input.before, nullptr);
+  std::vector<int32_t> prompt = input.before;
+  prompt.push_back(input.tokens.front());
+  std::vector<float> logits;
+  const GenerateOptions options{.max_tokens = std::ssize(input.tokens),
+                                .on_logits = [&](std::span<const float> row) {
+                                  logits.insert(logits.end(), row.begin(), row.end());
+                                }};
+  Generation reply;
+  Time(sample, [&] { reply = engine_.Generate(prompt, options, nullptr).value(); });
+  sample.reused = reply.reused;
+  sample.computed = input.end() - reply.reused;
+  std::copy(reply.tokens.begin(), reply.tokens.end() - 1, input.tokens.begin() + 1);
+  input.after.clear();
+  Check(input, traits, logits, sample);
 }
 
 // The snapshot that was timed is then restored over other tokens, and a step is taken from it.
@@ -336,12 +363,17 @@ void TimedEngine::TimeAgent(const RunInput& input, const EngineTraits& traits, S
 void TimedEngine::Check(const RunInput& input, const EngineTraits& traits,
                         std::span<const float> logits, Sample& sample) {
   if (!traits.native) {
+    const std::span steps =
+        std::span(input.after)
+            .first(std::min(std::ssize(input.after), engine_.max_context() - engine_.position()));
     std::vector<float> after;
-    for (const int32_t token : input.after) {
-      if (engine_.position() < engine_.max_context())
-        std::ranges::copy(engine_.Feed({&token, 1}, Logits::kLast), std::back_inserter(after));
-    }
-    return CheckAgainstNoise(config_, context_.expected_results, input, logits, after, sample);
+    // An engine without a KV cache shows as much in one feed.
+    const size_t block = engine_.kind() == EngineKind::kCacheless ? steps.size() : 1;
+    for (size_t i = 0; i < steps.size(); i += block)
+      std::ranges::copy(engine_.Feed(steps.subspan(i, block), Logits::kAll),
+                        std::back_inserter(after));
+    return CheckAgainstNoise(config_, context_.expected_results, input, logits, after,
+                             engine_.named_logits(), sample);
   }
   const Path path = context_.folder / "after";
   remove_all(path);
@@ -367,6 +399,12 @@ Sample TimedEngine::Run(const RunInput& input, const EngineTraits& traits) {
     sample.logical_bytes[Name(piece.kind)] += piece.bytes();
   if (agent) {
     TimeAgent(input, traits, sample);
+    return sample;
+  }
+  if (input.label.kind == RowKind::kDecode && engine_.kind() == EngineKind::kServer &&
+      engine_.can().contains("generate") && engine_.can().contains("prompt")) {
+    Warm(input);
+    TimeReply(input, traits, sample);
     return sample;
   }
   // The harness's own long work comes first, so that the engine is not left to cool.

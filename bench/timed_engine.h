@@ -67,6 +67,7 @@ class TimedEngine {
   void Time(Sample& sample, const std::function<void()>& work);
   std::vector<float> TimePrompt(const RunInput& input, Sample& sample);
   std::vector<float> TimeFeeds(const RunInput& input, Sample& sample);
+  void TimeReply(RunInput input, const EngineTraits& traits, Sample& sample);
   void TimeSnapshot(const RunInput& input, const EngineTraits& traits, Sample& sample);
   void TimeAgent(const RunInput& input, const EngineTraits& traits, Sample& sample);
   void Check(const RunInput& input, const EngineTraits& traits, std::span<const float> logits,

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/units.h"
+#include "faults/faults.h"
 #include "harness/protocol/worker.h"
 #include "model/presets.h"
 
@@ -30,10 +31,11 @@ void FrontFlags::Add(CLI::App& app) {
 }
 
 void FrontFlags::Become(const char* command, const Json& settings) const {
+  EngineWithFault(fault);  // It refuses an unknown name.
   const bool preset = IsPreset(model.model);
   const Path folder = preset ? Path(model.model) : absolute(ModelFolder(model.model, ""));
   const std::string worker = fmt::format("exec {} {}", ShellWord(ThisProgram().string()),
-                                         WorkerArguments(ParseRevision(model.revision), ""));
+                                         WorkerArguments(ParseRevision(model.revision), fault));
   const Json setup = {{"program", ThisProgram()},
                       {"engine", engine.empty() ? worker : engine},
                       {"model", folder},

@@ -13,6 +13,7 @@ namespace lockstep::cli {
 struct FrontFlags {
   ModelFlags model;
   std::string engine, python;
+  std::string fault;  // To plant in the worker.
   bool thinking = false;
 
   void Add(CLI::App& app);

@@ -26,6 +26,8 @@ Json CountOrNull(const std::string& text, std::string_view flag) {
 Action ServeCommand(CLI::App& app) {
   const auto flags = std::make_shared<ServeFlags>();
   flags->front.Add(app);
+  app.add_option("--fault", flags->front.fault, "Plant this fault, to try a check of the server")
+      ->excludes("--engine");
   app.option_defaults()->always_capture_default();
   app.add_option("--port", flags->port, "0 takes a free one")->check(CLI::Range(0, 65535));
   app.add_option("--host", flags->host, "The address to listen on; any but loopback needs a key");

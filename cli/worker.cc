@@ -37,8 +37,9 @@ Action WorkerCommand(CLI::App& app) {
           .threads = engine ? ThreadsOf(knobs) : 1,
           .slowdown = *slowdown / 100,
           .exact = exact,
-          // Neither a fault in the subject nor a slowdown would reach a generation.
-          .generates = engine && fault->empty() && *slowdown == 0};
+          // Neither a fault in the measuring nor a slowdown would reach a generation.
+          .generates =
+              engine && (fault->empty() || !FindFault(*fault)->inflates_speed) && *slowdown == 0};
     });
     return Verdict::kPass;
   };

@@ -71,6 +71,10 @@ struct GenerateOptions {
   // Is shown the reply so far: after the lookup in the cache, each block of the prompt and each new
   // token. It cancels by returning false; a prompt then still runs on to its next whole state.
   std::function<bool(const Generation&)> progress{};
+  // Is shown the logits that each token is chosen from, a stop token too.
+  std::function<void(std::span<const float>)> on_logits{};
+  // The prefix cache serves a prompt only from earlier prompts with the same salt.
+  std::string cache_salt{};
 };
 
 // One text's state. It keeps its engine's model alive. One thread may use it at a time.

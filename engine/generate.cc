@@ -19,11 +19,11 @@ void CheckOptions(const Config& config, const GenerateOptions& options) {
 
 // The next prompt of a conversation usually begins with this one and its reply.
 void KeepReply(Runtime& runtime, const LiveState& state, std::span<const int32_t> prompt,
-               const Generation& reply, const Logger& log) {
+               const Generation& reply, std::string_view cache_salt, const Logger& log) {
   if (!runtime.knobs.stores_prompts() || state.position() == std::ssize(prompt)) return;
   std::vector<int32_t> text(prompt.begin(), prompt.end());
   text.insert(text.end(), reply.tokens.begin(), reply.tokens.end());
-  runtime.store->KeepAnchor({runtime.owner(), text, log}, state);
+  runtime.store->KeepAnchor({OwnerOfAnchors(runtime, cache_salt), text, log}, state);
 }
 
 }  // namespace
@@ -42,7 +42,8 @@ Generation GenerateReply(Runtime& runtime, LiveState& state, std::span<const int
     reply.computed = so_far.computed;
     return goes_on();
   };
-  auto [logits, reused, computed] = TakePrompt(runtime, state, prompt, log, watch);
+  auto [logits, reused, computed] =
+      TakePrompt(runtime, state, prompt, log, watch, options.cache_salt);
   reply.computed = computed;
   if (reply.finish == Ending::kCancelled) return reply;
 
@@ -50,6 +51,7 @@ Generation GenerateReply(Runtime& runtime, LiveState& state, std::span<const int
   while (std::ssize(reply.tokens) < most) {
     if (!reply.tokens.empty())
       logits = FeedTokens(runtime, state, std::span(reply.tokens).last(1), {Logits::kLast});
+    if (options.on_logits) options.on_logits(logits);
     const int32_t token = ChooseToken(logits, options.sampling, state.position());
     if (std::ranges::count(stops, token) > 0) {
       reply.finish = Ending::kStop;
@@ -59,7 +61,7 @@ Generation GenerateReply(Runtime& runtime, LiveState& state, std::span<const int
     reply.tokens.push_back(token);
     if (!goes_on()) return reply;
   }
-  KeepReply(runtime, state, prompt, reply, log);
+  KeepReply(runtime, state, prompt, reply, options.cache_salt, log);
   return reply;
 }
 

@@ -41,13 +41,21 @@ std::set<int64_t> AnchorPositions(const Knobs& knobs, int64_t length, const Pref
   return positions;
 }
 
+SnapshotOwner OwnerOfAnchors(Runtime& runtime, std::string_view cache_salt) {
+  SnapshotOwner owner = runtime.owner();
+  if (!cache_salt.empty())
+    owner.fingerprint = Hasher().Add(owner.fingerprint).Add(BytesOf(cache_salt)).Finish();
+  return owner;
+}
+
 PromptResult TakePrompt(Runtime& runtime, LiveState& state, std::span<const int32_t> prompt,
-                        const Logger& log, const std::function<bool(const PromptResult&)>& watch) {
+                        const Logger& log, const std::function<bool(const PromptResult&)>& watch,
+                        std::string_view cache_salt) {
   const Knobs& knobs = runtime.knobs;
   const int64_t length = std::ssize(prompt);
   CheckBlock(runtime.config, 0, prompt);
   MakeRoom(runtime, state, length, length, Logits::kLast);
-  const PrefixRequest request{runtime.owner(), prompt, log};
+  const PrefixRequest request{OwnerOfAnchors(runtime, cache_salt), prompt, log};
 
   const Stopwatch stopwatch;
   const PrefixMatch match = runtime.store->Resume(request, length - 1, state);

@@ -18,7 +18,11 @@ std::set<int64_t> AnchorPositions(const Knobs& knobs, int64_t length, const Pref
 // work ends at the next whole state, somewhere along the prompt, and there may be no logits.
 PromptResult TakePrompt(Runtime& runtime, LiveState& state, std::span<const int32_t> prompt,
                         const Logger& log,
-                        const std::function<bool(const PromptResult&)>& watch = nullptr);
+                        const std::function<bool(const PromptResult&)>& watch = nullptr,
+                        std::string_view cache_salt = "");
+
+// Whose anchors a prompt uses. To the store, each salt looks like other weights.
+SnapshotOwner OwnerOfAnchors(Runtime& runtime, std::string_view cache_salt);
 
 }  // namespace lockstep
 

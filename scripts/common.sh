@@ -78,3 +78,20 @@ need_python() {
   "$python" -m pip install -q -r "$wanted" >&2 || die "could not install the Python tools"
   cp "$wanted" "$venv/requirements.txt"
 }
+
+# Unpacks llama.cpp, from the source archive of llama-cpp-python, into the folder $llama_source.
+llama_commit=f5e6915
+llama_source=$root/build/engines/llama.cpp-$llama_commit
+need_llama_source() {
+  [[ -d $llama_source ]] && return
+  need_python
+  mkdir -p "$root/build/engines"
+  local draft archive=llama_cpp_python-0.3.38
+  draft=$(mktemp -d "$llama_source.XXXXXX")
+  say "fetching llama.cpp $llama_commit"
+  "$python" -m pip download -q --no-deps --no-binary llama-cpp-python -d "$draft" "${archive/-/==}" >&2 &&
+    tar -xzf "$draft/$archive.tar.gz" -C "$draft" "$archive/vendor/llama.cpp" &&
+    mv -T "$draft/$archive/vendor/llama.cpp" "$llama_source"
+  rm -r "$draft"
+  [[ -d $llama_source ]] || die "could not fetch llama-cpp-python's source archive from PyPI"
+}

@@ -38,7 +38,7 @@ int64_t Case::Length() const {
 int64_t Case::End() const {
   int64_t end = stream.start + Length();
   for (const Step& step : steps) {
-    if (step.kind == Step::Kind::kPrompt) end = std::max(end, step.count);
+    if (step.SendsPrompt()) end = std::max(end, step.count);
   }
   return end;
 }
@@ -46,8 +46,7 @@ int64_t Case::End() const {
 bool Case::IsValid(const Config& config) const {
   StepCursor cursor;
   for (const Step& step : steps) {
-    if (!cursor.CanTake(step) || (step.kind == Step::Kind::kPrompt && stream.start > 0))
-      return false;
+    if (!cursor.CanTake(step) || (step.SendsPrompt() && stream.start > 0)) return false;
     cursor.Take(step);
     if (stream.start + cursor.offset() > config.max_context) return false;
   }
@@ -105,6 +104,9 @@ std::string StepText(const Step& step, const TokenStream& stream) {
       return "a restart";
     case Step::Kind::kSwitch:
       return "a switch of sequences";
+    case Step::Kind::kGenerate:
+      return fmt::format("a reply of {} tokens to a prompt of {}",
+                         WithCommas(step.count - step.kept), WithCommas(step.kept));
     case Step::Kind::kPrompt:
       break;
   }
@@ -154,6 +156,8 @@ bool StepCursor::CanTake(const Step& step) const {
       return step.count > 0 && here_.begun && (here_.on_stream || step.kept == 0);
     case Step::Kind::kPrompt:
       return step.count > 0;
+    case Step::Kind::kGenerate:
+      return step.kept > 0 && step.count > step.kept;
     case Step::Kind::kSave:
       return here_.begun;
     case Step::Kind::kRestore:
@@ -190,6 +194,7 @@ void StepCursor::Take(const Step& step) {
       break;
     case Step::Kind::kRestoreDamaged:
     case Step::Kind::kRestoreForeign:
+    case Step::Kind::kGenerate:
       break;
   }
 }

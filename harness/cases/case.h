@@ -31,9 +31,8 @@ struct TokenStream {
 
 struct Step {
   enum class Kind {
-    // Go to the stream's start, in the same buffers, and then `count` tokens on. Past position 0
-    // the
-    // comparison's state after them is written, if it has one; otherwise they are fed.
+    // Go to the stream's start, in the same buffers, and then `count` tokens on. Past position 0,
+    // the comparison's state after them is written if it has one, and otherwise they are fed.
     kBegin,
     kBeginOther,  // Go to that position with another planted state, or reset.
     kFeed,        // The stream's next `count` tokens.
@@ -45,6 +44,7 @@ struct Step {
     kReopen,          // Replace the subject by a new one. Its store stays.
     kSwitch,          // Go over to the other of two sequences on the same engine.
     kPrompt,          // `count` tokens: the first `kept` of the trunk, then those of `branch`.
+    kGenerate,  // The first `kept` tokens as a prompt. Its greedy reply must go on to `count`.
   };
 
   Kind kind;
@@ -53,6 +53,8 @@ struct Step {
   int64_t kept = 0;
   bool timed = false;  // Counts towards the speed in the table.
   int64_t branch = 0;
+
+  bool SendsPrompt() const { return kind == Kind::kPrompt || kind == Kind::kGenerate; }
 };
 
 struct Case {

@@ -23,7 +23,7 @@ CaseTokens::CaseTokens(const Config& config, const Case& c, TextMaker text)
   StepCursor cursor;
   for (const Step& step : c.steps) {
     cursor.Take(step);
-    if (text_ && cursor.offset() > std::ssize(own_))
+    if (text_ && std::max(cursor.offset(), step.SendsPrompt() ? step.count : 0) > std::ssize(own_))
       Refuse("the steps go past the {} tokens of '{}'", own_.size(), Excerpt(c.probe));
   }
 }

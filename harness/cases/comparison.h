@@ -18,6 +18,8 @@ struct ReturnedLogits {
   int64_t block_start;
   int64_t first;  // The position of the first row.
   std::span<const float> rows;
+  bool decoded = false;  // Each row comes from a decode step of its own, and not from one block.
+  std::span<const int32_t> ids{};  // Unless it is empty, only these logits of a row were returned.
 };
 
 // What is wrong, or why that could not be decided.
@@ -36,6 +38,12 @@ class Comparison {
   virtual Against against() const = 0;
   // Null unless it needs tokens of its own design.
   virtual TextMaker text() const { return nullptr; }
+
+  // The logits that it reads at the positions from `begin` to before `end`. Empty for all.
+  virtual std::vector<int32_t> IdsRead(const std::vector<int32_t>& /*tokens*/, int64_t /*begin*/,
+                                       int64_t /*end*/) const {
+    return {};
+  }
 
   // These three go through one case. End() may add to the result, such as how near it came to
   // failing.

@@ -3,6 +3,7 @@
 #include "harness/cases/comparison.h"
 #include "harness/cases/logit_distance.h"
 #include "harness/cases/sensitivity.h"
+#include "harness/protocol/remote_subject.h"
 
 namespace lockstep {
 namespace {
@@ -17,6 +18,10 @@ class WithinNoise final : public Comparison {
 
   Against against() const override { return Against::kNoise; }
   TextMaker text() const override { return SeededText(model_.config(), length_); }
+  std::vector<int32_t> IdsRead(const std::vector<int32_t>& /*tokens*/, int64_t /*begin*/,
+                               int64_t /*end*/) const override {
+    return SampleOfIds(model_.config().vocab);
+  }
   void Begin() override { theirs_ = noise_ = {}; }
 
   std::optional<Finding> Compare(const ReturnedLogits& returned) override {
@@ -28,9 +33,11 @@ class WithinNoise final : public Comparison {
     }
     const int64_t vocab = model_.config().vocab;
     for (int64_t at = 0; at < std::ssize(returned.rows); at += vocab) {
-      const std::span ours = std::span(ours_).subspan(returned.first * vocab + at, vocab);
-      theirs_.Add(ours, returned.rows.subspan(at, vocab));
-      noise_.Add(ours, std::span(unrounded_).subspan(returned.first * vocab + at, vocab));
+      const auto row = [&](std::span<const float> rows, int64_t first) {
+        return SelectLogits(rows.subspan(first * vocab + at, vocab), vocab, returned.ids);
+      };
+      theirs_.Add(row(ours_, returned.first), row(returned.rows, 0));
+      noise_.Add(row(ours_, returned.first), row(unrounded_, returned.first));
     }
     return std::nullopt;
   }

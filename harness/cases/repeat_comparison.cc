@@ -1,6 +1,7 @@
 #include <map>
 
 #include "harness/cases/comparison.h"
+#include "harness/protocol/remote_subject.h"
 
 namespace lockstep {
 namespace {
@@ -11,6 +12,10 @@ class WithItself final : public Comparison {
 
   Against against() const override { return Against::kItself; }
   TextMaker text() const override { return SeededText(model_.config(), length_); }
+  std::vector<int32_t> IdsRead(const std::vector<int32_t>& /*tokens*/, int64_t /*begin*/,
+                               int64_t /*end*/) const override {
+    return SampleOfIds(model_.config().vocab);
+  }
 
   void Begin() override {
     seen_.clear();

@@ -43,20 +43,19 @@ class CaseRunner {
 
   CaseResult Run() {
     comparison_.Begin();
-    std::string doing;
     for (size_t i = 0; i < case_.steps.size() && !finding_; ++i) {
-      doing = StepCircumstances(case_, i, position());
+      doing_ = StepCircumstances(case_, i, position());
       trigger_ = StepTrigger(case_, i, position());
-      if (!context_.go_on(doing)) return Undecided(case_, kDeadlinePassed);
+      if (!context_.go_on(doing_)) return Undecided(case_, kDeadlinePassed);
       TakeAndCompare(i);
     }
     const std::optional<Finding> overall =
         result_.logit_rows > 0 ? comparison_.End(result_) : std::nullopt;
     if (!finding_ && overall) {
-      doing = case_.label.name;
+      doing_ = case_.label.name;
       Note(overall);
     }
-    if (finding_) Report(doing);
+    if (finding_) Report(doing_);
     if (!finding_ && result_.logit_rows + result_.states + promises_ == 0)
       return Undecided(case_, "nothing could be compared");
     if (external()) return result_;
@@ -70,6 +69,7 @@ class CaseRunner {
   using Kind = Step::Kind;
 
   bool external() const { return context_.external != nullptr; }
+  RemoteSubject* remote() const { return external() ? context_.external->remote() : nullptr; }
   bool exact() const { return comparison_.against() <= Against::kColdRun; }
   int64_t position() const { return case_.stream.start + cursor_.offset(); }
   Path snapshot() const { return scratch_.path() / "snapshot"; }
@@ -171,6 +171,8 @@ class CaseRunner {
         return other_ ? subject_.swap(other_) : CannotDecide("the engine has only one sequence");
       case Kind::kPrompt:
         return Prompt(step);
+      case Kind::kGenerate:
+        return Generate(step);
     }
   }
 
@@ -209,6 +211,24 @@ class CaseRunner {
     result_.timed_tokens += tokens;
   }
 
+  // Has an engine that gives only some logits give those that are read at these positions.
+  void NameLogits(const std::vector<int32_t>& tokens, int64_t begin, int64_t end) {
+    subject();
+    if (RemoteSubject* const engine = remote(); engine && engine->can().contains("named_logits"))
+      engine->NameLogits(comparison_.IdsRead(tokens, begin, end));
+  }
+
+  // Returns where the block began that the engine really computed.
+  int64_t NoteReuse(int64_t offset, int64_t end) {
+    if (!external() || remote()->kind() != EngineKind::kServer) return offset;
+    const int64_t reused = remote()->reused();
+    result_.prompts.push_back({end, reused, end - reused});
+    trigger_.clear();
+    doing_ = fmt::format("in a prompt of {}, of which the server reused {}", WithCommas(end),
+                         reused == 0 ? "none" : WithCommas(reused));
+    return reused;
+  }
+
   void Feed(const Step& step, int64_t offset) {
     const int64_t kept = step.kind == Kind::kFeed ? step.count : step.kept;
     const std::vector<int32_t> block = tokens_.Block(offset, step.count, kept);
@@ -216,25 +236,28 @@ class CaseRunner {
         locate_ && kept > 0 ? comparison_.StateAt(offset) : std::nullopt;
     record_ = {};
     subject().Watch(before ? &record_ : nullptr);
+    const int64_t rows = LogitRows(step.logits, step.count);
+    const int64_t first = step.count - rows;
+    NameLogits(tokens_.own(), offset + first, offset + kept);
     const Stopwatch stopwatch;
     const std::vector<float> logits = subject().Feed(block, step.logits);
     Time(step, step.count, stopwatch);
     if (before) Note(record_.FirstMismatch(context_.model, *before, std::span(block).first(kept)));
 
     const int64_t vocab = config_.vocab;
-    const int64_t rows = LogitRows(step.logits, step.count);
     const int64_t end = case_.stream.start + offset + step.count;
     if (std::ssize(logits) != rows * vocab)
       return Note(CountMismatch("logits returned", std::ssize(logits), WithCommas(rows * vocab)));
     if (subject().position() != end)
       return Note(CountMismatch("the position", subject().position(), WithCommas(end)));
-    const int64_t first = step.count - rows;
+    const int64_t block_start = NoteReuse(offset, end);
     if (kept > first)
-      CompareLogits(
-          {tokens_.own(), offset, offset + first, std::span(logits).first((kept - first) * vocab)});
+      CompareLogits({tokens_.own(), block_start, offset + first,
+                     std::span(logits).first((kept - first) * vocab)});
   }
 
-  void CompareLogits(const ReturnedLogits& got) {
+  void CompareLogits(ReturnedLogits got) {
+    if (external()) got.ids = remote()->named_logits();
     const int64_t vocab = config_.vocab;
     // An exact comparison finds such values itself, and can say whether the reference has them too.
     const auto odd =
@@ -287,6 +310,7 @@ class CaseRunner {
   void Prompt(const Step& step) {
     const std::vector<int32_t> text = tokens_.Prompt(step);
     const std::vector<int32_t> prompt(text.begin(), text.begin() + step.count);
+    NameLogits(text, step.count - 1, step.count);
     Subject& tested = subject();
     std::string not_stored;
     const Stopwatch stopwatch;
@@ -303,6 +327,36 @@ class CaseRunner {
     if (finding_)
       finding_->meaning +=
           fmt::format(", after the prefix cache gave {} tokens", WithCommas(got->reused));
+  }
+
+  void Generate(const Step& step) {
+    const std::vector<int32_t>& text = tokens_.own();
+    NameLogits(text, step.kept - 1, step.count - 1);
+    std::vector<float> logits;
+    const auto keep = [&](std::span<const float> row) {
+      logits.insert(logits.end(), row.begin(), row.end());
+    };
+    const std::optional<Generation> reply =
+        subject().Generate(std::span(text).first(step.kept),
+                           {.max_tokens = step.count - step.kept, .on_logits = keep}, nullptr);
+    if (!reply) return CannotDecide("the engine does not offer 'generate'");
+    result_.prompts.push_back({step.kept, reply->reused, reply->computed});
+    const auto [got, expected] =
+        std::ranges::mismatch(reply->tokens, std::span(text).subspan(step.kept));
+    // The rows after a token that leaves the text are those of another text.
+    const int64_t rows = std::min(got - reply->tokens.begin() + 1, std::ssize(reply->tokens));
+    const std::span all(logits.data(), rows * config_.vocab);
+    CompareLogits({text, reply->reused, step.kept - 1, all.first(config_.vocab)});
+    if (finding_) return;
+    trigger_ = "in decode steps, ";
+    CompareLogits({text, step.kept, step.kept, all.subspan(config_.vocab), true});
+    if (finding_ || got == reply->tokens.end()) return;
+    trigger_.clear();
+    Note(Finding{{{"the generated token", step.kept + rows - 2, -1, -1, -1, std::to_string(*got),
+                   std::to_string(*expected), ""}},
+                 "a greedy reply does not take the token that should have the top logit",
+                 Status::kFail,
+                 true});
   }
 
   // Another engine may reuse what it likes, and the reference makes its cold run.
@@ -341,8 +395,8 @@ class CaseRunner {
   CaseTokens tokens_;
   CaseResult result_;
   std::optional<Finding> finding_;
-  std::string trigger_;   // Of the latest step.
-  int64_t promises_ = 0;  // Checks of sizes and refusals.
+  std::string doing_, trigger_;  // Of the latest step.
+  int64_t promises_ = 0;         // Checks of sizes and refusals.
   StepCursor cursor_;
   FeedRecord record_;
   std::optional<PromptChecker> prompt_checker_;

@@ -4,7 +4,7 @@
 
 #include "base/supervisor.h"
 #include "harness/cases/comparison.h"
-#include "harness/protocol/engine_log.h"
+#include "harness/protocol/remote_subject.h"
 
 namespace lockstep {
 
@@ -16,6 +16,9 @@ using GoOn = std::function<bool(const std::string& doing)>;
 struct ExternalEngine {
   const EngineLog& log;
   std::unique_ptr<Subject> subject{};
+
+  // Null while none is running.
+  RemoteSubject* remote() const { return static_cast<RemoteSubject*>(subject.get()); }
 };
 
 // What a case runs on.

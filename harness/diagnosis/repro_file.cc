@@ -14,9 +14,9 @@ namespace {
 
 constexpr int kReproFormat = 1;
 // In the order of Step::Kind, and of Logits.
-constexpr std::array<std::string_view, 11> kStepWords = {
-    "begin",           "begin other",     "feed",    "stray",  "save",  "restore",
-    "restore damaged", "restore foreign", "restart", "switch", "prompt"};
+constexpr std::array<std::string_view, 12> kStepWords = {
+    "begin",           "begin other",     "feed",    "stray",  "save",   "restore",
+    "restore damaged", "restore foreign", "restart", "switch", "prompt", "generate"};
 
 constexpr std::array<std::string_view, 2> kStateWords = {"planted", "fed"};
 
@@ -44,7 +44,7 @@ bool Feeds(Step::Kind kind) { return kind == Step::Kind::kFeed || kind == Step::
 std::string StepLine(const Step& step) {
   std::string line = fmt::format(R"({{"do": "{}")", kStepWords[static_cast<size_t>(step.kind)]);
   if (step.count > 0) line += fmt::format(R"(, "tokens": {})", step.count);
-  if (step.kind == Step::Kind::kStray || step.kind == Step::Kind::kPrompt)
+  if (step.kind == Step::Kind::kStray || step.SendsPrompt())
     line += fmt::format(R"(, "kept": {})", step.kept);
   if (step.branch > 0) line += fmt::format(R"(, "branch": {})", step.branch);
   if (Feeds(step.kind))
@@ -55,7 +55,7 @@ std::string StepLine(const Step& step) {
 Step ParseStep(const Field& field) {
   DemandKnownKeys(field, {"do", "tokens", "kept", "branch", "logits"});
   Step step{static_cast<Step::Kind>(WordIn(field["do"], kStepWords))};
-  const bool prompt = step.kind == Step::Kind::kPrompt;
+  const bool prompt = step.SendsPrompt();
   if (Feeds(step.kind) || prompt) {
     step.count = field["tokens"].Integer(1, kMaxContext);
   } else if (field.Has("tokens")) {
@@ -176,8 +176,10 @@ Repro ParseRepro(std::string_view text, const std::string& source) {
   StepCursor cursor;
   for (const Field& field : root["steps"].Items()) {
     const Step& step = c.steps.emplace_back(ParseStep(field));
-    if (step.kind == Step::Kind::kPrompt && c.stream.start > 0)
-      field.Reject("a prompt needs a start of 0");
+    if (step.SendsPrompt() && c.stream.start > 0) field.Reject("a prompt needs a start of 0");
+    if (step.kind == Step::Kind::kGenerate && (c.probe.empty() || !cursor.CanTake(step)))
+      field.Reject(
+          "a reply needs a probe, and a \"kept\" of 1 or more that is less than \"tokens\"");
     if (!cursor.CanTake(step)) {
       field.Reject(
           "cannot follow the steps before it: a feed needs a begin with no stray or prompt since, "

@@ -15,9 +15,11 @@ namespace lockstep {
 namespace {
 
 constexpr double kOpenSeconds = 180;
+constexpr double kMostOpenSeconds = 86400;
 constexpr double kLeastReplySeconds = 45;
 constexpr double kFirstReplySeconds = 100;
 constexpr double kSpeedMargin = 20;
+constexpr double kSecondsPerGeneratedToken = 2;
 
 // Reads a part of a reply. Whatever is wrong with it is the engine's fault, not the user's.
 template <typename Reading>
@@ -74,7 +76,36 @@ int64_t NumberIn(const Json& reply, std::string_view key, int64_t least, int64_t
   return Strictly([&] { return Field(reply, "its reply")[key].Integer(least, most); });
 }
 
+// How long the engine asks for, if the line is its announcement of a slow `open`.
+std::optional<double> SecondsToOpen(const Json& line) {
+  const Json seconds = line.value("seconds", Json());
+  if (line.value("event", Json()) != "opening" || !seconds.is_number()) return std::nullopt;
+  return std::clamp(seconds.get<double>(), kOpenSeconds, kMostOpenSeconds);
+}
+
 }  // namespace
+
+std::vector<int32_t> SampleOfIds(int64_t vocab) {
+  std::vector<int32_t> ids(std::min(vocab, kMostNamedLogits));
+  for (int64_t i = 0; i < std::ssize(ids); ++i)
+    ids[i] = static_cast<int32_t>((i + 1) * vocab / std::ssize(ids) - 1);
+  return ids;
+}
+
+std::vector<float> SelectLogits(std::span<const float> rows, int64_t vocab,
+                                std::span<const int32_t> ids) {
+  if (ids.empty()) return {rows.begin(), rows.end()};
+  std::vector<float> selected;
+  for (; !rows.empty(); rows = rows.subspan(vocab)) {
+    for (const int32_t id : ids) selected.push_back(rows[id]);
+  }
+  return selected;
+}
+
+EngineKind KindOf(const std::set<std::string>& can) {
+  if (!can.contains("stateless")) return EngineKind::kSequence;
+  return can.contains("all_logits") ? EngineKind::kCacheless : EngineKind::kServer;
+}
 
 RemoteSubject::RemoteSubject(Launcher& launcher, const Path& folder, const Config& config,
                              std::unique_ptr<Peer> peer)
@@ -102,6 +133,7 @@ void RemoteSubject::Open(const Path& folder, const Config& config) {
   position_ = 0;
   has_fed_ = has_stepped_ = false;
   can_.clear();
+  named_logits_.clear();
   NumberIn(reply, "protocol", 1, 1);
   NumberIn(reply, "vocab", config_.vocab, config_.vocab);
   max_context_ = NumberIn(reply, "max_context", 1, int64_t{1} << 62);
@@ -124,6 +156,12 @@ void RemoteSubject::Open(const Path& folder, const Config& config) {
                 ? build["threads"].get<int64_t>()
                 : 0,
             !build.contains("exact") || build["exact"] != false};
+}
+
+void RemoteSubject::NameLogits(std::vector<int32_t> ids) {
+  named_logits_ = std::move(ids);
+  if (!can_.contains("named_logits") || std::ssize(named_logits_) > kMostNamedLogits)
+    named_logits_.clear();
 }
 
 RemoteSubject::Counters RemoteSubject::AskCounters() {
@@ -162,18 +200,24 @@ int64_t RemoteSubject::SnapshotBytes(int64_t position) const {
 }
 
 void RemoteSubject::Exchange(const std::string& request, double seconds, int64_t file_bytes) {
+  std::optional<double> longer;
   const auto is_reply = [&](const std::string& line) {
     const size_t first = line.find_first_not_of(" \t\r\xEF\xBB\xBF");
-    if (line[first] != '{' || line.find("\"id\"") == std::string::npos) return false;
+    const bool may_announce = opening_ && !longer;
+    if (line[first] != '{' || (line.find("\"id\"") == std::string::npos && !may_announce))
+      return false;
     try {
       reply_ = ParseJson(line.substr(first), "");
     } catch (const InputError&) {
       return false;
     }
-    return reply_.value("id", Json()) == requests_;
+    return (may_announce && (longer = SecondsToOpen(reply_))) ||
+           reply_.value("id", Json()) == requests_;
   };
   try {
     peer_->Exchange(request, launcher_.timeout.value_or(seconds), is_reply, launcher_.waiting);
+    if (longer)
+      peer_->Exchange("", launcher_.timeout.value_or(*longer), is_reply, launcher_.waiting);
   } catch (const EngineBroke& broke) {
     if (broke.out_of_memory)
       throw OutOfMemory("the kernel killed the engine, as it ran out of memory");
@@ -189,6 +233,7 @@ void RemoteSubject::Exchange(const std::string& request, double seconds, int64_t
 Json RemoteSubject::Ask(const std::string& op, Json request, double seconds, int64_t file_bytes) {
   request["id"] = ++requests_;
   request["op"] = op;
+  opening_ = op == "open";
   const std::string line = DumpJson(request) + "\n";
   const Stopwatch stopwatch;
   Exchange(line, seconds, file_bytes);
@@ -212,38 +257,49 @@ std::vector<float> RemoteSubject::Compute(const std::string& op, Json request,
   remove_all(out);
   request["tokens"] = std::vector(tokens.begin(), tokens.end());
   if (rows > 0) request["out"] = out;
-  const auto count = static_cast<double>(tokens.size());
+  if (rows > 0 && !named_logits_.empty()) request["ids"] = named_logits_;
+  const bool stateless = kind() != EngineKind::kSequence;
+  const auto count = static_cast<double>(stateless ? end : std::ssize(tokens));
   // A token costs more the further out it is. The first block and the first step may compile
   // kernels.
   const double work =
       count * static_cast<double>(config_.layer_count()) * (1 + static_cast<double>(end) / 8192);
   const bool warm = std::exchange(count == 1 ? has_stepped_ : has_fed_, true);
   const double expected = launcher_.slowest_seconds * work;
+  const bool generates = op == "generate";
   const double seconds = (warm ? kLeastReplySeconds : kFirstReplySeconds) +
-                         std::min(kSpeedMargin * expected, 600 + 3 * expected);
+                         std::min(kSpeedMargin * expected, 600 + 3 * expected) +
+                         (generates ? kSecondsPerGeneratedToken * static_cast<double>(rows) : 0);
   const Stopwatch stopwatch;
-  const int64_t file_bytes = rows == 0 ? 0 : 4 * rows * config_.vocab + 4096;
-  position_ = NumberIn(Ask(op, std::move(request), seconds, file_bytes), "position", end, end);
-  if (count >= 32)
+  const Json reply = Ask(op, std::move(request), seconds, LogitBytes(rows));
+  if (!generates) position_ = NumberIn(reply, "position", end, end);
+  if (count >= 32 && !generates)
     launcher_.slowest_seconds = std::max(launcher_.slowest_seconds, stopwatch.seconds() / work);
-  if (rows == 0) return {};
-  return Strictly([&] {
-    Dataset logits;
-    try {
-      logits = ReadNpy(out);
-    } catch (const InputError&) {
-      ThrowIfShort("", file_bytes);
-      throw;
-    }
-    if (logits.integer || logits.shape != std::vector{rows, config_.vocab}) {
-      Refuse("its logits are {} of shape [{}], but must be floats of shape [{}, {}]",
-             logits.integer ? "integers" : "floats", fmt::join(logits.shape, ", "), rows,
-             config_.vocab);
-    }
-    std::vector<float> values(logits.words.size());
+  return rows == 0 ? std::vector<float>() : Strictly([&] { return ReadLogits(out, rows); });
+}
+
+std::vector<float> RemoteSubject::ReadLogits(const Path& path, int64_t rows) const {
+  Dataset logits;
+  try {
+    logits = ReadNpy(path);
+  } catch (const InputError&) {
+    ThrowIfShort("", LogitBytes(rows));
+    throw;
+  }
+  const int64_t width = named_logits_.empty() ? config_.vocab : std::ssize(named_logits_);
+  if (logits.integer || logits.shape != std::vector{rows, width}) {
+    Refuse("its logits are {} of shape [{}], but must be floats of shape [{}, {}]",
+           logits.integer ? "integers" : "floats", fmt::join(logits.shape, ", "), rows, width);
+  }
+  std::vector<float> values(rows * config_.vocab);
+  if (named_logits_.empty()) {
     std::ranges::copy(BytesOf(logits.words), WritableBytesOf(values).begin());
     return values;
-  });
+  }
+  for (int64_t i = 0; i < rows * width; ++i)
+    values[i / width * config_.vocab + named_logits_[i % width]] =
+        std::bit_cast<float>(logits.words[i]);
+  return values;
 }
 
 std::vector<float> RemoteSubject::Feed(std::span<const int32_t> tokens, Logits logits) {
@@ -264,6 +320,9 @@ std::vector<float> RemoteSubject::Feed(std::span<const int32_t> tokens, Logits l
                                                                                      : logits;
   std::vector<float> rows = Compute("feed", {{"logits", Name(asked)}}, tokens, position_ + count,
                                     LogitRows(asked, count));
+  reused_ = kind() == EngineKind::kSequence ? position_ - count
+            : reply_.contains("reused")     ? NumberIn(reply_, "reused", 0, position_)
+                                            : 0;
   if (logits == Logits::kNone) rows.clear();
   return rows;
 }
@@ -288,6 +347,28 @@ std::optional<PromptResult> RemoteSubject::Prompt(std::span<const int32_t> token
   result.reused = NumberIn(reply_, "reused", 0, count);
   result.computed = count - result.reused;
   return result;
+}
+
+std::optional<Generation> RemoteSubject::Generate(std::span<const int32_t> prompt,
+                                                  const GenerateOptions& options,
+                                                  const Logger& /*log*/) {
+  if (!can_.contains("generate")) return std::nullopt;
+  const int64_t count = options.max_tokens;
+  const std::vector<float> logits =
+      Compute("generate", {{"max_tokens", count}, {"stop_tokens", Json::array()}}, prompt,
+              std::ssize(prompt) + count - 1, count);
+  Generation reply;
+  Strictly([&] {
+    const Field tokens = Field(reply_, "its reply")["tokens"];
+    for (const int64_t token : tokens.Integers(0, config_.vocab - 1))
+      reply.tokens.push_back(static_cast<int32_t>(token));
+    if (std::ssize(reply.tokens) != count) tokens.Reject(fmt::format("must be {} ids", count));
+  });
+  reply.reused = NumberIn(reply_, "reused", 0, std::ssize(prompt));
+  reply.computed = std::ssize(prompt) - reply.reused;
+  for (int64_t i = 0; i < count; ++i)
+    options.on_logits(std::span(logits).subspan(i * config_.vocab, config_.vocab));
+  return reply;
 }
 
 }  // namespace lockstep

@@ -13,6 +13,22 @@
 
 namespace lockstep {
 
+inline constexpr int64_t kMostNamedLogits = 256;
+
+// As many ids as may be named, from all over the vocabulary.
+std::vector<int32_t> SampleOfIds(int64_t vocab);
+// The entries of those ids in each row, or all of them if there are no ids.
+std::vector<float> SelectLogits(std::span<const float> rows, int64_t vocab,
+                                std::span<const int32_t> ids);
+
+// What an engine does with the tokens of earlier feeds.
+enum class EngineKind {
+  kSequence,   // It keeps their state.
+  kCacheless,  // It computes them again, and shows every position.
+  kServer,     // It is sent them again, may find them in its prefix cache, and shows the last.
+};
+EngineKind KindOf(const std::set<std::string>& can);
+
 // How to start an engine, and what all its processes share.
 struct Launcher {
   Launcher(std::string command, std::optional<double> timeout, const Path& log_path)
@@ -60,6 +76,15 @@ class RemoteSubject final : public Subject {
   int64_t max_context() const { return max_context_; }
   const std::set<std::string>& can() const { return can_; }
 
+  EngineKind kind() const { return KindOf(can_); }
+
+  // If the engine offers 'named_logits', later rows hold only the logits of these ids, and zeros in
+  // between. With none, or too many, rows are whole.
+  void NameLogits(std::vector<int32_t> ids);
+  const std::vector<int32_t>& named_logits() const { return named_logits_; }
+  // Of the tokens so far, those that the latest feed did not compute.
+  int64_t reused() const { return reused_; }
+
   // What it tells of how it was built and how it runs, if anything.
   struct Build {
     std::string commit;
@@ -87,6 +112,9 @@ class RemoteSubject final : public Subject {
   int64_t Save(const Path& path) override;
   void Restore(const Path& path) override;
   std::optional<PromptResult> Prompt(std::span<const int32_t> tokens, const Logger& log) override;
+  // Exactly `max_tokens` greedy tokens, with `on_logits`. No other option applies.
+  std::optional<Generation> Generate(std::span<const int32_t> prompt,
+                                     const GenerateOptions& options, const Logger& log) override;
 
  private:
   // `file_bytes` is about the most that the request may write or have needed on disk.
@@ -98,11 +126,14 @@ class RemoteSubject final : public Subject {
   // For a request that ends at `end`, and writes this many rows of logits.
   std::vector<float> Compute(const std::string& op, Json request, std::span<const int32_t> tokens,
                              int64_t end, int64_t rows);
+  std::vector<float> ReadLogits(const Path& path, int64_t rows) const;
+  int64_t LogitBytes(int64_t rows) const { return rows == 0 ? 0 : 4 * rows * config_.vocab + 4096; }
 
   Launcher& launcher_;
   std::unique_ptr<Peer> peer_;
   Config config_;
   int64_t saved_position_ = 0;
+  bool opening_ = false;
   bool has_fed_ = false;
   bool has_stepped_ = false;
   int64_t requests_ = 0;
@@ -110,6 +141,8 @@ class RemoteSubject final : public Subject {
   int64_t max_context_ = 0;
   std::set<std::string> can_;
   int64_t position_ = 0;
+  std::vector<int32_t> named_logits_;
+  int64_t reused_ = 0;
   Build build_;
   double busy_seconds_ = 0;
   Json reply_;

@@ -12,6 +12,8 @@
 namespace lockstep {
 namespace {
 
+constexpr int64_t kMaxGeneratedLogits = int64_t{1} << 26;
+
 // False at the end of the input. A line that cannot be kept is read to its end, and `trouble` says
 // why.
 bool ReadRequestLine(std::FILE* in, std::string& line, std::string_view& trouble) {
@@ -96,7 +98,24 @@ GenerateOptions GenerateOptionsIn(const Field& request) {
     const std::vector<int64_t> stops = request["stop_tokens"].Integers(0, INT32_MAX);
     options.stop_tokens.emplace(stops.begin(), stops.end());
   }
+  if (request.Has("cache_salt")) options.cache_salt = request["cache_salt"].Text();
   return options;
+}
+
+// It writes the logits to `out`, unless that is empty.
+Generation GenerateTo(const Path& out, Subject& subject, const Config& config,
+                      std::span<const int32_t> prompt, GenerateOptions options) {
+  if (out.empty()) return subject.Generate(prompt, options, LogToStandardError).value();
+  if (options.max_tokens > kMaxGeneratedLogits / config.vocab)
+    Refuse("with 'out', max_tokens may be at most {}", kMaxGeneratedLogits / config.vocab);
+  OverwrittenFile file(out);
+  std::vector<float> logits;
+  options.on_logits = [&](std::span<const float> row) {
+    logits.insert(logits.end(), row.begin(), row.end());
+  };
+  Generation reply = subject.Generate(prompt, options, LogToStandardError).value();
+  WriteNpy(logits, config.vocab, file);
+  return reply;
 }
 
 Json EventOf(const Json& id, const Generation& so_far) {
@@ -150,6 +169,7 @@ class Worker {
     const bool stream = request.Has("stream") && request["stream"].Boolean();
     generations_.Start(
         id, [this, id, stream, &subject, prompt = sieve_.Tokens(request["tokens"]),
+             out = request.Has("out") ? PathIn(request["out"]) : Path(),
              options = GenerateOptionsIn(request)](const Generations::Pause& pause) mutable {
           options.progress = [&](const Generation& so_far) {
             return (!stream || Send(EventOf(id, so_far))) && pause();
@@ -157,7 +177,7 @@ class Worker {
           Json reply = {{"id", id}};
           AddAnswer(reply, [&] {
             return GenerationJson(
-                subject.Sibling()->Generate(prompt, options, LogToStandardError).value());
+                GenerateTo(out, *subject.Sibling(), engine_.model.config(), prompt, options));
           });
           return [this, reply] { Send(reply); };
         });
@@ -168,9 +188,7 @@ class Worker {
     if (op == "open") return Open(request);
     Subject& subject = OpenSubject();
     if (op == "cancel") return {{"cancelled", generations_.Cancel(request["target"].json())}};
-    // Waiting for them would leave a later 'cancel' unread.
-    if (generations_.AnyRunning())
-      request["op"].Reject("must be generate or cancel while a generation is running");
+    RefuseWhileGenerating(request);
     if (op == "save") return {{"bytes", subject.Save(PathIn(request["path"]))}};
     if (op == "prompt") return Prompt(request);
     if (const std::optional<DeviceUse> use = op == "memory" ? subject.UseOfDevice() : std::nullopt)
@@ -191,9 +209,14 @@ class Worker {
     return {{"position", subject.position()}};
   }
 
-  Json Open(const Field& request) {
+  // Waiting for the generations would leave a later 'cancel' unread.
+  void RefuseWhileGenerating(const Field& request) {
     if (generations_.AnyRunning())
       request["op"].Reject("must be generate or cancel while a generation is running");
+  }
+
+  Json Open(const Field& request) {
+    RefuseWhileGenerating(request);
     request["protocol"].Integer(1, 1);
     const Path folder = PathIn(request["model"]);
     engine_ = {};  // Two models may not fit.

@@ -1,7 +1,9 @@
 """Serve a Python inference engine to `lockstep check`: subclass `Engine`, then call `serve`."""
 
+from .cacheless import serve_cacheless
 from .engine import Engine
 from .server import serve
+from .session import RefusedError
 
 __version__ = "0.1.0"
-__all__ = ["Engine", "serve"]
+__all__ = ["Engine", "RefusedError", "serve", "serve_cacheless"]

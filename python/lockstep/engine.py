@@ -4,7 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection
 from pathlib import Path
 
-DECLARED_WORDS = ("blocks", "all_logits", "logprobs", "invariant", "reopen")
+DECLARED_WORDS = ("blocks", "all_logits", "logprobs", "invariant", "reopen", "stateless")
+MOST_NAMED_LOGITS = 256
 
 
 class Engine(ABC):
@@ -16,7 +17,7 @@ class Engine(ABC):
     """
 
     can: Collection[str] = ()
-    """Any of `blocks`, `all_logits`, `logprobs`, `invariant` and `reopen`.
+    """Any of `blocks`, `all_logits`, `logprobs`, `invariant`, `reopen` and `stateless`.
 
     With `reopen`, the class may be constructed again in the same process, for another checkpoint.
     The methods imply the other words.
@@ -30,6 +31,9 @@ class Engine(ABC):
 
     max_context: int
     """By default, `max_position_embeddings` of config.json."""
+
+    reused: int
+    """With `stateless`, optionally: how many tokens the latest feed took from a prefix cache."""
 
     def __init__(self, folder: Path) -> None:  # noqa: B027
         """Load the checkpoint in `folder`. A call of `reset` follows."""
@@ -65,6 +69,17 @@ class Engine(ABC):
         """
         raise NotImplementedError
 
+    def generate(self, tokens: list[int], count: int) -> tuple[list[int], object, int]:
+        """With `stateless`: answer a prompt with `count` greedy tokens, in a sequence of its own.
+
+        Returns those, the logits that each was chosen from, and how many tokens were reused.
+        """
+        raise NotImplementedError
+
+    def name_logits(self, ids: list[int] | None) -> None:
+        """With `stateless`: from now on a row has only the logits of these ids, or else all."""
+        raise NotImplementedError
+
     def close(self) -> None:  # noqa: B027
         """With `reopen`: free what dropping this object does not, before the next one is made."""
 
@@ -84,6 +99,10 @@ def abilities(engine: Engine) -> list[str]:
     if has("save") != has("restore"):
         raise ValueError("snapshots need both save and restore")
     implied = {"snapshots": has("save"), "prompt": has("prompt"), "memory": has("memory")}
+    # A class without that word may have methods of these names for its own ends.
+    stateless = "stateless" in engine.can
+    implied["generate"] = stateless and has("generate")
+    implied["named_logits"] = stateless and has("name_logits")
     for word in engine.can:
         if word in implied and not implied[word]:
             raise ValueError(f"can has {word!r}, but the class lacks the methods for it")

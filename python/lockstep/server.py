@@ -16,22 +16,32 @@ from .session import RefusedError, Reply, Request, Session, field
 PROTOCOL = 1
 
 
-def serve(make_engine: Callable[[Path], Engine]) -> None:
+def serve(make_engine: Callable[[Path], Engine], *, open_seconds: float | None = None) -> None:
     """Answer requests until the input ends. `make_engine` is usually a subclass of `Engine`.
 
     From this call on, for the whole process and its children, standard output goes to standard
-    error and standard input is empty.
+    error and standard input is empty. `open_seconds` is how long `make_engine` may take, if that is
+    longer than the harness would wait.
     """
-    server = _Server(make_engine)
     requests, replies = _claim_streams()
+
+    def send(message: Reply) -> None:
+        replies.write(json.dumps(message).encode() + b"\n")
+        replies.flush()
+
+    def open_engine(folder: Path) -> Engine:
+        if open_seconds is not None:
+            send({"event": "opening", "seconds": open_seconds})
+        return make_engine(folder)
+
+    server = _Server(open_engine)
     with requests, replies:
         # An import may have printed half a line already, which would swallow the first reply.
         replies.write(b"\n")
         replies.flush()
         for line in requests:
             if line.strip():
-                replies.write(json.dumps(server.reply(line)).encode() + b"\n")
-                replies.flush()
+                send(server.reply(line))
 
 
 def _claim_streams() -> tuple[BinaryIO, BinaryIO]:

@@ -8,27 +8,12 @@
 #include "harness/cases/case_builder.h"
 #include "model/maths.h"
 #include "model/random.h"
+#include "suites/outside/stateless_cases.h"
 
 namespace lockstep {
 namespace {
 
 constexpr int64_t kFarBlock = 2048;
-
-CaseBuilder NewCase(const CaseOptions& options, std::string schedule, std::string name,
-                    std::initializer_list<const char*> needs = {}) {
-  Case c;
-  c.label = {"", std::move(name), std::move(schedule), 0};
-  c.stream.seed = options.seed;
-  for (const char* const word : needs) {
-    if (!options.can.contains(word))
-      c.left_out =
-          word == std::string_view("invariant")
-              ? "the engine does not promise 'invariant', so the probes alone check its restores"
-              : fmt::format("the engine does not offer '{}'", word);
-  }
-  return {std::move(c), kMaxContext,
-          options.can.contains("all_logits") ? Logits::kAll : Logits::kLast};
-}
 
 // As one block or, if the engine takes none, only a little way.
 CaseBuilder& GoOnTo(const CaseOptions& options, CaseBuilder& builder, int64_t end) {
@@ -74,6 +59,9 @@ class ProbeSchedules {
       case Schedules::kFar:
         Far();
         break;
+      case Schedules::kInsideChunks:
+      case Schedules::kReplies:
+        break;
     }
     return std::move(cases_);
   }
@@ -95,7 +83,7 @@ class ProbeSchedules {
     New("whole", "one feed")
         .Begin()
         .Block(only_last_logits()  ? text_.focus
-               : text_.steps >= 48 ? 264
+               : text_.steps >= 48 ? kGainPrefill
                                    : end)
         .AddTo(cases_);
     New("steps", "single steps")
@@ -234,7 +222,8 @@ class ProbeSchedules {
   }
 
   // The saves lie less than a window apart, so whatever the size of a ring, some saved window lies
-  // across its end. A block of the position less a window then all but fills that ring.
+  // across its end. A block of the position less a window then all but fills that ring. A restore
+  // may move the window to the start of the ring, so each save follows a reset.
   void Rings() {
     constexpr int64_t kWindowRows = 128;
     constexpr int64_t kSpacing = 113;
@@ -242,15 +231,13 @@ class ProbeSchedules {
     CaseBuilder builder =
         New("rings", "saves at many positions, each followed by blocks of many lengths",
             {"snapshots", "blocks"});
-    builder.Begin();
     for (int64_t position = kWindowRows + 3; 2 * position <= text_.length; position += kSpacing) {
-      builder.Feed(position - builder.offset(), Logits::kLast).Do(Kind::kSave);
+      builder.Prefill(position - kSpacing).Feed(kSpacing, Logits::kLast).Do(Kind::kSave);
       std::vector<int64_t> sizes = {position - kWindowRows, random_.Between(1, 9)};
       if (position < kManyBlocksUpTo)
         sizes.insert(sizes.end(),
                      {random_.Between(10, kWindowRows), random_.Between(kWindowRows, position)});
       for (const int64_t size : sizes) builder.Do(Kind::kRestore).Block(size);
-      builder.Do(Kind::kRestore);
     }
     builder.AddTo(cases_);
   }
@@ -303,7 +290,26 @@ class ProbeSchedules {
 
 }  // namespace
 
+CaseBuilder NewCase(const CaseOptions& options, std::string schedule, std::string name,
+                    std::initializer_list<const char*> needs) {
+  Case c;
+  c.label = {"", std::move(name), std::move(schedule), 0};
+  if (c.label.block == "steps" && options.kind() == EngineKind::kServer)
+    c.label = {"", "prompts that grow by one token", "growing", 0};
+  c.stream.seed = options.seed;
+  for (const char* const word : needs) {
+    if (!options.can.contains(word))
+      c.left_out =
+          word == std::string_view("invariant")
+              ? "the engine does not promise 'invariant', so the probes alone check its restores"
+              : fmt::format("the engine does not offer '{}'", word);
+  }
+  return {std::move(c), kMaxContext,
+          options.can.contains("all_logits") ? Logits::kAll : Logits::kLast};
+}
+
 std::vector<Case> ProbeCases(const CaseOptions& options, const ProbeText& text) {
+  if (const std::optional<std::vector<Case>> cases = StatelessCases(options, text)) return *cases;
   return ProbeSchedules(options, text).Cases();
 }
 
@@ -356,6 +362,7 @@ std::vector<Case> NoiseCases(const CaseOptions& options, int64_t length) {
   std::vector<Case> cases;
   CaseBuilder whole = NewCase(options, "whole", "one feed", {"all_logits"});
   whole.Begin().Block(length).AddTo(cases);
+  if (options.kind() == EngineKind::kCacheless) return cases;
   const int64_t steps = std::min<int64_t>(length - 1, 64);
   NewCase(options, "steps", "single steps").Prefill(length - steps).Steps(steps).AddTo(cases);
   return cases;
@@ -369,7 +376,8 @@ std::string MissingCapability(const Case& c, const std::set<std::string>& can) {
     for (const auto& [word, needed] : {std::pair{"blocks", block && cursor.offset() > 0},
                                        {"all_logits", block && step.logits == Logits::kAll},
                                        {"snapshots", step.kind == Step::Kind::kSave},
-                                       {"prompt", step.kind == Step::Kind::kPrompt}}) {
+                                       {"prompt", step.kind == Step::Kind::kPrompt},
+                                       {"generate", step.kind == Step::Kind::kGenerate}}) {
       if (needed && !can.contains(word)) return word;
     }
     cursor.Take(step);

@@ -6,7 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "harness/cases/case.h"
+#include "harness/cases/case_builder.h"
+#include "harness/protocol/remote_subject.h"
 #include "suites/probes/probe.h"
 
 namespace lockstep {
@@ -16,10 +17,15 @@ struct CaseOptions {
   bool blocks_named;  // Then a block that a text cannot hold is listed as left out.
   uint64_t seed;
   std::set<std::string> can;  // What the engine offers.
+
+  EngineKind kind() const { return KindOf(can); }
 };
 
 // The capacity that an engine is told to start with, unless the context is shorter.
 inline constexpr int64_t kPortCapacity = 32768;
+
+// The prefill of a probe that fits a gain.
+inline constexpr int64_t kGainPrefill = 264;
 
 // As in Probe.
 struct ProbeText {
@@ -28,8 +34,11 @@ struct ProbeText {
   Schedules schedules;
 };
 
-// A case's label.block names its schedule. One that needs what the engine lacks says so in
+// A case's label.block names its schedule. One that `needs` a word that the engine lacks says so in
 // `left_out`.
+CaseBuilder NewCase(const CaseOptions& options, std::string schedule, std::string name,
+                    std::initializer_list<const char*> needs = {});
+
 std::vector<Case> ProbeCases(const CaseOptions& options, const ProbeText& text);
 // The first measures whether the engine repeats itself at all.
 std::vector<Case> ExactCases(const CaseOptions& options, int64_t length);

@@ -64,13 +64,7 @@ class OutsideCheck {
     }
     DemandWhatWasNamed(options_, OutsidePlan::HowToTellCoverage(), report_.cases);
 
-    int64_t most_reused = kNone;
-    for (const CaseResult& c : report_.cases) {
-      for (const PromptCounts& prompt : c.prompts)
-        most_reused = std::max(most_reused, prompt.reused);
-    }
-
-    if (most_reused == 0) report_.notes.emplace_back("Its prefix cache never reused a token.");
+    NoteReuse();
     Stamp(report_, plan_.settings().model.model, launcher_.environment);
     report_.seed = options_.seed;
     report_.minutes_allowed = options_.minutes.value_or(0);
@@ -104,6 +98,31 @@ class OutsideCheck {
     if (!changes.empty() && !IsPreset(model.model.name))
       report_.limits.push_back(fmt::format("most probes need other sizes than the model's: {}",
                                            fmt::join(changes, ", ")));
+  }
+
+  void NoteReuse() {
+    int64_t prompts = 0;
+    int64_t tokens = 0;
+    int64_t reused = 0;
+    for (const CaseResult& c : report_.cases) {
+      for (const PromptCounts& prompt : c.prompts) {
+        ++prompts;
+        tokens += prompt.length;
+        reused += prompt.reused;
+      }
+    }
+    if (KindOf(can_) == EngineKind::kCacheless)
+      report_.limits.emplace_back("the engine has no KV cache, so there were only prefills");
+    if (prompts == 0) return;
+    if (KindOf(can_) == EngineKind::kServer) {
+      report_.notes.push_back(
+          fmt::format("The server says that it reused {} of the {} tokens in {} prompts.",
+                      WithCommas(reused), WithCommas(tokens), WithCommas(prompts)));
+      if (reused == 0)
+        report_.limits.emplace_back("no prompt is known to have hit the prefix cache");
+    } else if (reused == 0) {
+      report_.notes.emplace_back("Its prefix cache never reused a token.");
+    }
   }
 
   void EstimateOnce() {

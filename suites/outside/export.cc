@@ -64,8 +64,9 @@ cache, compares the engine with itself, and names the mechanism that is wrong.
 )page";
 
 bool IsExported(const Probe& probe) {
-  const std::array of_state = {Schedules::kPrompts, Schedules::kPromptsAndRestart,
-                               Schedules::kRestart, Schedules::kRings};
+  const std::array of_state = {Schedules::kPrompts,      Schedules::kPromptsAndRestart,
+                               Schedules::kRestart,      Schedules::kRings,
+                               Schedules::kInsideChunks, Schedules::kReplies};
   return std::ranges::count(of_state, probe.schedules) == 0 && !probe.groups.front().fails_together;
 }
 

@@ -16,8 +16,10 @@ constexpr double kSecondsPerTokenAndLayer = 1.2e-4;
 // The suites of lockstep's own check stand for schedules here, on every probe.
 bool IsOfSuite(const CaseLabel& label, const std::string& suite) {
   const std::string& schedule = label.block;
-  if (suite == "cold") return schedule == "whole" || schedule == "last";
-  if (suite == "replay") return schedule == "steps" || std::isdigit(schedule[0]) != 0;
+  if (suite == "cold") return schedule == "whole" || schedule == "last" || schedule == "odd length";
+  if (suite == "replay")
+    return schedule == "steps" || schedule == "growing" || schedule == "generate" ||
+           std::isdigit(schedule[0]) != 0;
   if (suite == "boundary") return schedule == "odd cuts";
   if (suite == "snapshot" && (schedule == "restore" || schedule == "restart")) return true;
   return suite == label.suite || suite == schedule || (suite == "prefix" && schedule == "prompt");
@@ -56,6 +58,9 @@ OutsidePlan::OutsidePlan(const ProbeModel& model, const CheckOptions& options)
              fmt::join(known, ", "));
   }
   ChooseCases();
+  // The suites that were named may all be for servers.
+  if (std::ranges::all_of(cases_, &std::vector<Case>::empty))
+    Adapt({"blocks", "prompt", "generate", "stateless"}, kMaxContext);
 }
 
 bool OutsidePlan::Adapt(const std::set<std::string>& can, int64_t max_context) {

@@ -23,9 +23,7 @@ class EngineSession {
                                  const Case& first);
 
   // These three are for after an Open() that worked. The first is for before any case.
-  const RemoteSubject& engine() const {
-    return static_cast<const RemoteSubject&>(*engine_.subject);
-  }
+  const RemoteSubject& engine() const { return *engine_.remote(); }
   // What gives the expected logits.
   const Model& model() const { return model_; }
   CaseResult Run(const Case& c, Comparison& comparison, const GoOn& go_on);

@@ -50,8 +50,8 @@ Case ShrinkOutside(const Case& c, const Config& config, const std::set<std::stri
     return (other.TokensFed() + kTokensPerRequest * other.Feeds()) * config.layer_count();
   };
   // What a prefix cache holds, and a restart, cannot be tried again in the same process.
-  if (failure.failure != FailureKind::kMismatch ||
-      CountSteps(c, Step::Kind::kReopen) + CountSteps(c, Step::Kind::kPrompt) > 0)
+  if (failure.failure != FailureKind::kMismatch || CountSteps(c, Step::Kind::kReopen) > 0 ||
+      std::ranges::any_of(c.steps, &Step::SendsPrompt))
     return c;
   const auto other_tokens = [](const Case& of) {
     int64_t count = 0;

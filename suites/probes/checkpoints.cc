@@ -7,6 +7,7 @@
 #include "suites/probes/engram.h"
 #include "suites/probes/experts.h"
 #include "suites/probes/picks.h"
+#include "suites/probes/server_probes.h"
 #include "suites/probes/state_probes.h"
 #include "suites/probes/stream_probes.h"
 
@@ -190,6 +191,12 @@ ProbeCheckpoint FarCheckpoint(const ProbeOptions& options) {
   return CheckpointOf(std::move(builder), std::move(probes));
 }
 
+ProbeCheckpoint ServerCheckpoint(const ProbeOptions& options) {
+  ProbeBuilder builder = BuilderOf(options, 512, {{"vocab_size", 2048}}, kServerRowChannels);
+  std::vector<Probe> probes = ServerProbes(builder, options.context);
+  return CheckpointOf(std::move(builder), std::move(probes));
+}
+
 }  // namespace
 
 bool IsWide(const Config& widths) { return widths.hidden > 1024; }
@@ -204,6 +211,8 @@ ProbeCheckpoint BuildProbeCheckpoint(ProbeCheckpointKind kind, const ProbeOption
       return CountsCheckpoint(options);
     case ProbeCheckpointKind::kFar:
       return options.full_far ? MainCheckpoint(options, kind) : FarCheckpoint(options);
+    case ProbeCheckpointKind::kServer:
+      return ServerCheckpoint(options);
     default:
       return MainCheckpoint(options, kind);
   }

@@ -27,9 +27,9 @@ struct ProbeOptions {
   bool narrowed = false;
 };
 
-enum class ProbeCheckpointKind { kMain, kSelection, kDeep, kCounts, kTwin, kFar };
-inline constexpr std::array<std::string_view, 6> kProbeCheckpointNames = {
-    "main", "selection", "deep", "counts", "twin", "far"};
+enum class ProbeCheckpointKind { kMain, kSelection, kDeep, kCounts, kTwin, kFar, kServer };
+inline constexpr std::array<std::string_view, 7> kProbeCheckpointNames = {
+    "main", "selection", "deep", "counts", "twin", "far", "server"};
 
 struct ProbeCheckpoint {
   Json shape;

@@ -93,19 +93,32 @@ MarkWiring::MarkWiring(ProbeBuilder& builder, const std::function<TokenValues(in
     const auto mark = static_cast<int32_t>(i % MarkTokens::kWindowMarks);
     const auto kind = static_cast<int32_t>(i / MarkTokens::kWindowMarks);
     TokenValues values = more(mark);
-    values.insert(values.end(), {{asks_.first, 1},
-                                 {window_constant_.first, 1},
-                                 {carriers_.first, 1},
-                                 {window_marks_[Laps::Channel(mark)], Laps::Sign(mark)}});
-    if (!MarkTokens::kMarkers.Holds(kind))
-      values.emplace_back(preferred_.first, kind == MarkTokens::kBlank ? -1 : 1);
-    if (kind < MarkTokens::kBlank)
-      values.emplace_back(kinds_[Laps::Channel(kind)], Laps::Sign(kind));
-    if (kind > MarkTokens::kBlank)
-      values.emplace_back(kinds_[kRowMarkChannels.count + kind - MarkTokens::kAngles.first], 1);
+    std::ranges::copy(ValuesOf(mark, kind), std::back_inserter(values));
     return values;
   });
   builder.StartFamily();
+}
+
+TokenValues MarkWiring::ValuesOf(int32_t mark, int32_t kind) const {
+  TokenValues values = {{asks_.first, 1},
+                        {window_constant_.first, 1},
+                        {carriers_.first, 1},
+                        {window_marks_[Laps::Channel(mark)], Laps::Sign(mark)}};
+  if (!MarkTokens::kMarkers.Holds(kind))
+    values.emplace_back(preferred_.first, kind == MarkTokens::kBlank ? -1 : 1);
+  if (kind < MarkTokens::kBlank) values.emplace_back(kinds_[Laps::Channel(kind)], Laps::Sign(kind));
+  if (kind > MarkTokens::kBlank)
+    values.emplace_back(kinds_[kRowMarkChannels.count + kind - MarkTokens::kAngles.first], 1);
+  return values;
+}
+
+void MarkWiring::AddCopies(Text originals, const std::function<TokenValues(int64_t)>& more) {
+  tokens_.copies = builder_.Tokens(std::ssize(originals), [&](int64_t i) {
+    TokenValues values = ValuesOf(tokens_.WindowMark(originals[i]), tokens_.Kind(originals[i]));
+    std::ranges::copy(more(i), std::back_inserter(values));
+    return values;
+  });
+  tokens_.originals = std::make_shared<const Text>(std::move(originals));
 }
 
 // Each layer keeps its marks in another order, so that reading another layer's rows shows.

@@ -43,13 +43,17 @@ struct MarkTokens {
   static constexpr int64_t kKinds = kMarkers.first + kMarkers.count;
 
   Range tokens;
+  // Further tokens, each of which means what one of those does.
+  Range copies{};
+  std::shared_ptr<const Text> originals{};
 
+  int64_t Index(int32_t token) const {
+    return (copies.Holds(token) ? (*originals)[token - copies.first] : token) - tokens.first;
+  }
   int32_t WindowMark(int32_t token) const {
-    return static_cast<int32_t>((token - tokens.first) % kWindowMarks);
+    return static_cast<int32_t>(Index(token) % kWindowMarks);
   }
-  int32_t Kind(int32_t token) const {
-    return static_cast<int32_t>((token - tokens.first) / kWindowMarks);
-  }
+  int32_t Kind(int32_t token) const { return static_cast<int32_t>(Index(token) / kWindowMarks); }
   Text MakeText(uint64_t seed, int64_t length, const MarkLayout& layout) const;
 };
 
@@ -60,6 +64,8 @@ class MarkWiring {
              bool negated = false);
 
   const MarkTokens& tokens() const { return tokens_; }
+  // Adds a copy of each token, with what `more` gives besides. Call it before those below.
+  void AddCopies(Text originals, const std::function<TokenValues(int64_t i)>& more);
   // The most pairs that a layout may make special.
   int64_t MostSpecialPairs() const;
 
@@ -75,6 +81,7 @@ class MarkWiring {
   Probe LargeScores(ReadoutGroup window);
 
  private:
+  TokenValues ValuesOf(int32_t mark, int32_t kind) const;
   int64_t WindowChannel(int64_t layer, int64_t i) const;
   int64_t MarkChannel(int64_t layer, int64_t i) const;
   void WireWindow(int64_t n, int64_t query);

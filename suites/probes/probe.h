@@ -93,6 +93,8 @@ enum class Schedules {
   kPrefills,  // With only their last logits.
   kRings,
   kFar,
+  kInsideChunks,  // This and the next are for servers alone.
+  kReplies,
 };
 
 struct Probe {

@@ -40,6 +40,18 @@ class WithProbe final : public Comparison {
     };
   }
 
+  std::vector<int32_t> IdsRead(const Text& text, int64_t begin, int64_t end) const override {
+    std::set<int64_t> ids = {probe_.zero_logit};
+    for (const ReadoutGroup& group : probe_.groups) {
+      for (const Readout& readout : group.readouts) {
+        int64_t position = begin;
+        while (position < end && readout.where && !readout.where(text, position)) ++position;
+        for (int64_t i = 0; position < end && i < readout.count; ++i) ids.insert(readout.Logit(i));
+      }
+    }
+    return {ids.begin(), ids.end()};
+  }
+
   void Begin() override {
     worst_ = 0;
     failed_ = false;
@@ -115,7 +127,9 @@ class WithProbe final : public Comparison {
       }
       ++observation.row_count;
       const double nearness = SizeOf(readout.rule, errors) / row.allowed;
-      observation.rows.push_back({row.position, returned.block_start, end, std::move(got),
+      observation.rows.push_back({row.position,
+                                  returned.decoded ? row.position : returned.block_start,
+                                  returned.decoded ? row.position + 1 : end, std::move(got),
                                   row.values, row.allowed, nearness});
       if (readout.control) continue;
       worst_ = std::max(worst_, nearness);

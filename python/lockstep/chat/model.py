@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import deepseek_recipe as recipe
 
 from .errors import ChatError, log
 from .settings import Setup
+from .vocabulary import Vocabulary
 
 HUB_MODEL = "deepseek-ai/DeepSeek-V4.1-Flash"
 MAX_TOKENIZER_BYTES = 256 << 20
@@ -19,12 +21,30 @@ class Model:
     def __init__(self, setup: Setup, chats: bool = True) -> None:
         """Without `chats`, a tokenizer that lacks the chat format's tokens will do."""
         path = _tokenizer_file(setup)
-        self.tokenizer = _load(path)
-        self.encoding = recipe.DeepseekV41Encoding().with_tokenizer(self.tokenizer)
+        self._tokenizer_json = _read(path)
+        self.tokenizer = _parse(self._tokenizer_json, path)
+        self._encoding = recipe.DeepseekV41Encoding().with_tokenizer(self.tokenizer)
         self._path = path
         self._preset = setup.preset
-        self._format_tokens = self._try_chat() if chats else []
+        self._format_tokens: list[int] = []
+        self.why_no_chat = ""
+        try:
+            self._format_tokens = self._try_chat()
+        except ChatError as error:
+            if chats:
+                raise
+            self.why_no_chat = str(error)
         self.folder = _preset_folder(setup, path) if setup.preset else setup.model
+
+    @property
+    def encoding(self) -> recipe.DeepseekV41Encoding:
+        if self.why_no_chat:
+            raise ChatError(f"{self.why_no_chat}; only /v1/completions works with it")
+        return self._encoding
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary(self._tokenizer_json)
 
     def check_fit(self, facts: dict[str, Any]) -> None:
         """`facts` is the engine's reply to `open`."""
@@ -41,7 +61,7 @@ class Model:
         messages = [recipe.SystemMessage("a"), recipe.UserMessage("b")]
         tools = [recipe.ToolDefinition("c")]
         try:
-            return self.encoding.encode(recipe.Conversation(messages, tools=tools))
+            return self._encoding.encode(recipe.Conversation(messages, tools=tools))
         except RuntimeError as error:
             raise ChatError(
                 f"{self._path}: not a tokenizer for V4.1's chat format: {error}"
@@ -68,7 +88,7 @@ def _tokenizer_file(setup: Setup) -> Path:
         ) from None
 
 
-def _load(path: Path) -> recipe.Tokenizer:
+def _read(path: Path) -> str:
     try:
         with path.open("rb") as file:
             content = file.read(MAX_TOKENIZER_BYTES + 1)
@@ -77,7 +97,14 @@ def _load(path: Path) -> recipe.Tokenizer:
     if len(content) > MAX_TOKENIZER_BYTES:
         raise ChatError(f"{path}: larger than the limit of {MAX_TOKENIZER_BYTES >> 20} MiB")
     try:
-        return recipe.Tokenizer.from_str(content.decode(json.detect_encoding(content)))
+        return content.decode(json.detect_encoding(content))
+    except ValueError as error:
+        raise ChatError(f"{path}: not a tokenizer.json: {error}") from None
+
+
+def _parse(text: str, path: Path) -> recipe.Tokenizer:
+    try:
+        return recipe.Tokenizer.from_str(text)
     except (ValueError, RuntimeError) as error:
         raise ChatError(f"{path}: not a tokenizer.json: {error}") from None
 

@@ -6,13 +6,17 @@ import secrets
 import signal
 import time
 import traceback
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
 from aiohttp import web
 
+from .. import __version__
 from . import access
-from .dialects import ANTHROPIC, OPENAI, Dialect
+from .completion import Completion
+from .completion_request import CompletionRequest
+from .dialects import ANTHROPIC, OPENAI, Body, Dialect
 from .errors import ChatError, log
 from .model import NOISE, Model
 from .reply import Reply
@@ -25,11 +29,13 @@ MODEL_NAME = "deepseek-v4.1-flash"
 STALL_SECONDS = 120
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+Parsed = TypeVar("Parsed")
 
 
 async def serve(setup: Setup, settings: Serve) -> None:
     with access.listen(settings) as listener:
-        model = Model(setup)
+        # A checkpoint's own tokenizer may be a synthetic one, which is enough for token ids.
+        model = Model(setup, chats=setup.preset or bool(setup.tokenizer))
         stop = asyncio.Event()
         async with Worker(setup.engine, model.folder, settings.parallel) as worker:
             for number in (signal.SIGINT, signal.SIGTERM):
@@ -44,6 +50,8 @@ async def serve(setup: Setup, settings: Serve) -> None:
             await site.start()
             if server.synthetic:
                 log(f"[serve] {NOISE}")
+            if model.why_no_chat:
+                log(f"[serve] {model.why_no_chat}; only /v1/completions works with it")
             print(f"listening on {site.name}", flush=True)
             await stop.wait()
             await worker.close()  # So that those who wait for it are told.
@@ -75,9 +83,11 @@ class Server:
                 web.post("/v1/messages", self._chat),
                 web.post("/v1/messages/count_tokens", self._count),
                 web.post("/v1/chat/completions", self._chat),
+                web.post("/v1/completions", self._complete),
                 web.get("/v1/models", self._models),
                 web.get("/v1/models/{name}", self._models),
                 web.get("/health", self._health),
+                web.get("/version", self._version),
             ]
         )
         app.on_response_prepare.append(self._label)
@@ -131,37 +141,61 @@ class Server:
         finally:
             self._places_taken[queue] -= 1
 
-    async def _read(self, request: web.Request) -> Turn:
+    async def _read(self, request: web.Request, parse: Callable[[Body], Parsed]) -> Parsed:
         with _unless_stalled(request):
             content = await request.read()
         return await asyncio.get_running_loop().run_in_executor(
-            self._preparer,
-            lambda: Turn(_dialect_of(request), parse_body(content), self._model, self._thinking),
+            self._preparer, lambda: parse(parse_body(content))
+        )
+
+    async def _read_turn(self, request: web.Request) -> Turn:
+        dialect = _dialect_of(request)
+        return await self._read(
+            request, lambda body: Turn(dialect, body, self._model, self._thinking)
         )
 
     async def _count(self, request: web.Request) -> web.Response:
         with self._place(request, "count"):
-            return web.json_response({"input_tokens": len((await self._read(request)).prompt)})
+            return web.json_response({"input_tokens": len((await self._read_turn(request)).prompt)})
 
     async def _chat(self, request: web.Request) -> web.StreamResponse:
         with self._place(request, "chat"):
-            turn = await self._read(request)
-            turn.fit(self._context, self._settings.max_tokens)
-            seed = self._settings.seed
-            turn.options.setdefault("seed", secrets.randbits(63) if seed is None else seed)
+            turn = await self._read_turn(request)
+            self._settle(turn)
             reply = turn.reply(self._worker)
-            began = time.monotonic()
-            try:
-                return await (self._stream(request, reply) if turn.stream else _whole(turn, reply))
-            finally:
-                log(
-                    f"[serve] {'DONE' if reply.finished else 'DROPPED'} id={turn.id} "
-                    f"prompt={len(turn.prompt):,} reused={reply.reused or 0:,} "
-                    f"generated={len(reply.tokens):,} seed={turn.options['seed']} "
-                    f"time={time.monotonic() - began:.3f}s"
-                )
+            with _logged(turn.id, turn, reply):
+                if turn.stream:
+                    return await self._stream(request, _chunks(_dialect_of(request), reply))
+                return await _whole(turn, reply)
 
-    async def _stream(self, request: web.Request, reply: Reply) -> web.StreamResponse:
+    async def _complete(self, request: web.Request) -> web.StreamResponse:
+        with self._place(request, "chat"):
+            model, vocab = self._model, self._worker.facts["vocab"]
+            asked, vocabulary = await self._read(
+                request, lambda body: (CompletionRequest(body, model, vocab), model.vocabulary)
+            )
+            self._settle(asked)
+            completion = Completion(asked, self._worker, vocabulary, MODEL_NAME)
+            with _logged(completion.id, asked, completion):
+                if asked.stream:
+                    return await self._stream(request, completion.chunks())
+                return web.json_response(await completion.whole())
+
+    def _settle(self, asked: Turn | CompletionRequest) -> None:
+        """Sets the reply's length, which is cut where the context ends, and its seed."""
+        length = len(asked.prompt)
+        room = self._context - length
+        if room < 1:
+            # Claude Code knows these words, and then compacts the conversation.
+            message = f"prompt is too long: {length} tokens > {self._context - 1} maximum"
+            raise ChatError(message, code="context_length_exceeded")
+        asked.options["max_tokens"] = min(asked.max_tokens, room, self._settings.max_tokens or room)
+        seed = self._settings.seed
+        asked.options.setdefault("seed", secrets.randbits(63) if seed is None else seed)
+
+    async def _stream(
+        self, request: web.Request, chunks: AsyncGenerator[bytes, None]
+    ) -> web.StreamResponse:
         dialect = _dialect_of(request)
         response = web.StreamResponse(
             headers={"Content-Type": "text/event-stream", "Cache-Control": "no-cache"}
@@ -180,9 +214,9 @@ class Server:
 
         pings = asyncio.create_task(keep_alive())
         try:
-            async with contextlib.aclosing(reply.events()) as events:
-                async for event in events:
-                    await send(dialect.event(event))
+            async with contextlib.aclosing(chunks):
+                async for chunk in chunks:
+                    await send(chunk)
             pings.cancel()
             await send(dialect.end())
         except ConnectionError:
@@ -202,6 +236,7 @@ class Server:
             "object": "model",
             "display_name": "DeepSeek V4.1 Flash" + (f". {NOISE}" if self.synthetic else ""),
             "owned_by": "lockstep",
+            "max_model_len": self._context,
             "created": 0,
             "created_at": "1970-01-01T00:00:00Z",
         }
@@ -209,6 +244,9 @@ class Server:
             return web.json_response(model)
         page = {"has_more": False, "first_id": MODEL_NAME, "last_id": MODEL_NAME}
         return web.json_response({"object": "list", "data": [model], **page})
+
+    async def _version(self, _: web.Request) -> web.Response:
+        return web.json_response({"version": __version__})
 
     async def _health(self, _: web.Request) -> web.Response:
         return web.json_response(
@@ -232,8 +270,30 @@ def _unless_stalled(request: web.Request) -> Iterator[None]:
         timer.cancel()
 
 
+@contextlib.contextmanager
+def _logged(
+    name: str, asked: Turn | CompletionRequest, reply: Reply | Completion
+) -> Iterator[None]:
+    began = time.monotonic()
+    try:
+        yield
+    finally:
+        log(
+            f"[serve] {'DONE' if reply.finished else 'DROPPED'} id={name} "
+            f"prompt={len(asked.prompt):,} reused={reply.reused or 0:,} "
+            f"generated={len(reply.tokens):,} seed={asked.options['seed']} "
+            f"time={time.monotonic() - began:.3f}s"
+        )
+
+
+async def _chunks(dialect: Dialect, reply: Reply) -> AsyncGenerator[bytes, None]:
+    async with contextlib.aclosing(reply.events()) as events:
+        async for event in events:
+            yield dialect.event(event)
+
+
 def _dialect_of(request: web.Request) -> Dialect:
-    if request.path.startswith("/v1/chat/"):
+    if request.path.startswith(("/v1/chat/", "/v1/completions")):
         return OPENAI
     anthropic = request.path.startswith("/v1/messages") or "anthropic-version" in request.headers
     return ANTHROPIC if anthropic else OPENAI

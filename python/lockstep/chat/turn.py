@@ -66,15 +66,9 @@ class Turn:
             options[name] = value
         return options
 
-    def fit(self, context: int, most_tokens: int | None) -> None:
-        """Sets the length of the reply: it is cut where the context ends."""
-        room = context - len(self.prompt)
-        if room < 1:
-            # Claude Code knows these words, and then compacts the conversation.
-            message = f"prompt is too long: {len(self.prompt)} tokens > {context - 1} maximum"
-            raise ChatError(message, code="context_length_exceeded")
-        wanted = self._request.resolve_max_tokens(0, (1 << 32) - 1)
-        self.options["max_tokens"] = min(wanted, room, most_tokens or room)
+    @property
+    def max_tokens(self) -> int:
+        return int(self._request.resolve_max_tokens(0, (1 << 32) - 1))
 
     def reply(self, worker: Worker) -> Reply:
         generator = self._dialect.request.chunk_generator(self._request, self.id, self._name)

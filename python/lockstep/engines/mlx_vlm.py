@@ -1,8 +1,9 @@
-"""mlx-vlm's DeepSeek V4.1: `lockstep check --engine "python -m lockstep.engines.mlx_vlm"`.
+"""Checks mlx-vlm's DeepSeek V4.1.
 
 Snapshots are the files of mlx-vlm's disk cache, and prompts go through its automatic prefix cache.
 """
 
+import argparse
 import os
 import sys
 from contextlib import closing
@@ -10,19 +11,14 @@ from functools import cache
 from pathlib import Path
 
 from .. import Engine, serve
+from .installation import importing
 
-try:
+with importing("mlx-vlm's DeepSeek V4.1", "mlx-vlm 'mlx[cpu]'"):
     import mlx.core as mx
     import mlx_vlm
+    import mlx_vlm.models.deepseek_v41
     from mlx_vlm import apc
     from mlx_vlm.models.cache import make_prompt_cache
-except ImportError as error:
-    print(
-        f"lockstep: {sys.executable} cannot import mlx-vlm ({error}). In a virtual environment, "
-        "run: pip install mlx-vlm 'mlx[cpu]'",
-        file=sys.stderr,
-    )
-    sys.exit(2)  # The check then reports a command that cannot run.
 
 # The disk cache files an entry under a hash and a list of tokens, which may not be empty. A
 # snapshot's folder holds only one entry, so any will do.
@@ -116,4 +112,5 @@ class MlxVlm(Engine):
 
 
 if __name__ == "__main__":
+    argparse.ArgumentParser(description=__doc__).parse_args()
     serve(MlxVlm)

@@ -1,0 +1,114 @@
+"""What the adapters of servers share. A server keeps no sequence, and gives only some logits."""
+
+import argparse
+import os
+import secrets
+from abc import abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..engine import MOST_NAMED_LOGITS, Engine
+from ..server import serve
+from . import server_process
+from .installation import unusable
+from .server_process import LaunchCommand, ServerProcess
+
+Rows = NDArray[np.float32]
+
+
+@dataclass(frozen=True)
+class Completion:
+    tokens: list[int]
+    logprobs: list[dict[int, float | None]]  # For each of those, by token id.
+    reused: int  # Tokens of the prompt that came from the server's prefix cache.
+
+
+class HttpEngine(Engine):
+    """A feed sends the whole sequence again, so its earlier tokens go through the prefix cache."""
+
+    can = ("blocks", "logprobs", "stateless")
+    example: ClassVar[str]  # Of a launch command.
+    api_key_variable: ClassVar[str] = ""
+
+    def __init__(self, command: LaunchCommand, options: argparse.Namespace, folder: Path) -> None:
+        api_key = os.environ.get(self.api_key_variable, "")
+        self.server = ServerProcess(command, folder, options, api_key)
+        self._ids: list[int] | None = None
+        try:
+            self.introduce()
+        except (RuntimeError, LookupError, TypeError, ValueError) as error:
+            self.server.stop()
+            unusable(
+                f"the server does not answer as '{self.example}' does ({error}). Use the adapter "
+                "for its kind: vllm, sglang or llama_server"
+            )
+
+    @abstractmethod
+    def introduce(self) -> None:
+        """Asks the server for `name` and `max_context`, and makes sure of what it can give."""
+
+    @abstractmethod
+    def complete(
+        self, prompt: list[int], count: int, ids: list[int], cache_salt: str | None
+    ) -> Completion:
+        """Exactly `count` greedy tokens. A prompt reuses only earlier ones with its salt."""
+
+    def name_logits(self, ids: list[int] | None) -> None:
+        self._ids = ids
+
+    def reset(self) -> None:
+        self._tokens: list[int] = []
+        self._cache_salt: str | None = secrets.token_hex(8)  # So that the prefill is cold.
+
+    def feed(self, tokens: list[int]) -> Rows:
+        self._tokens += tokens
+        _, rows, self.reused = self._logprobs(self._tokens, 1, self._cache_salt)
+        return rows
+
+    def prompt(self, tokens: list[int]) -> tuple[Rows, int]:
+        self._tokens, self._cache_salt = [], None
+        return self.feed(tokens), self.reused
+
+    def generate(self, tokens: list[int], count: int) -> tuple[list[int], Rows, int]:
+        return self._logprobs(tokens, count, None)
+
+    def _logprobs(
+        self, prompt: list[int], count: int, cache_salt: str | None
+    ) -> tuple[list[int], Rows, int]:
+        """A whole row takes a request for each part of the vocabulary."""
+        ids = self._ids or list(range(self.vocab))
+        parts = [ids[i : i + MOST_NAMED_LOGITS] for i in range(0, len(ids), MOST_NAMED_LOGITS)]
+        answers = [self.complete(prompt, count, part, cache_salt) for part in parts]
+        if any(answer.tokens != answers[0].tokens for answer in answers) and count > 1:
+            raise RuntimeError("the server does not repeat its reply, so name the logits in 'ids'")
+        rows = [_rows(answer, count, part) for answer, part in zip(answers, parts, strict=True)]
+        return answers[0].tokens, np.hstack(rows), answers[0].reused
+
+    @classmethod
+    def parser(cls, description: str | None) -> argparse.ArgumentParser:
+        parser = argparse.ArgumentParser(description=description, allow_abbrev=False)
+        server_process.add_options(parser, cls.example)
+        return parser
+
+    @classmethod
+    def serve(cls, command: LaunchCommand, options: argparse.Namespace, seconds: float = 0) -> None:
+        """`seconds` are for whatever comes before the server's start."""
+        serve(partial(cls, command, options), open_seconds=options.start_timeout + seconds + 60)
+
+
+def _rows(answer: Completion, count: int, ids: Iterable[int]) -> Rows:
+    if len(answer.tokens) != count or len(answer.logprobs) != count:
+        raise RuntimeError(
+            f"the server was asked for {count} tokens, but gave {len(answer.tokens)}, with "
+            f"log-probabilities for {len(answer.logprobs)}"
+        )
+    try:  # JSON has no NaN, and some servers write null, which becomes one again here.
+        return np.array([[row[i] for i in ids] for row in answer.logprobs], dtype=np.float32)
+    except KeyError as error:
+        raise RuntimeError(f"the server left out the log-probability of token {error}") from None
