@@ -149,6 +149,10 @@ if(MPI_CXX_FOUND)
   add_dependencies(lockstep lockstep-mpi)
 endif()
 
+add_executable(lockstep_adapter_example EXCLUDE_FROM_ALL adapter/example.cc)
+target_link_libraries(lockstep_adapter_example PRIVATE lockstep_engine)
+target_compile_options(lockstep_adapter_example PRIVATE -O0)
+
 add_executable(lockstep_state_bench EXCLUDE_FROM_ALL bench/micro/state_bench.cc)
 target_link_libraries(lockstep_state_bench PRIVATE lockstep_harness)
 

@@ -13,6 +13,8 @@ install(FILES README.md LICENSE TYPE DOC)
 install(FILES LICENSE TYPE DOC RENAME copyright)
 install(DIRECTORY docs TYPE DOC)
 
+install(FILES adapter/lockstep_adapter.h TYPE INCLUDE)
+
 # engine/engine.h, and the headers of the types that it names.
 set(headers ${CMAKE_INSTALL_INCLUDEDIR}/lockstep)
 install(DIRECTORY base model kernels engine DESTINATION ${headers} FILES_MATCHING PATTERN *.h

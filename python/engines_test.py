@@ -1,6 +1,7 @@
 """scripts/check-engine and the adapters' refusals. `scripts/test --full` runs the real engines."""
 
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -15,6 +16,8 @@ STUBS = """
 need() { :; }
 need_toolchain() { :; }
 build() { :; }
+need_llama_source() { mkdir -p "$llama_source/build"; touch "$llama_source/build/build.ninja"; }
+ninja() { :; }
 """
 
 
@@ -69,7 +72,7 @@ def test_a_wrong_engine_gets_one_line(checkout, arguments):
 
 def test_help_installs_nothing(checkout):
     result = checkout("mlx-vlm", "--help")
-    assert (result.returncode, "Engines: mlx-vlm" in result.stdout) == (0, True)
+    assert (result.returncode, "mlx-vlm nemo" in result.stdout) == (0, True)
     assert not checkout.venv.exists()
 
 
@@ -98,11 +101,22 @@ def test_only_a_finished_installation_is_kept(checkout):
     assert "installing" in checkout("mlx-vlm", "--seed", 0).stderr
 
 
-def test_a_missing_package_gets_one_line(tmp_path):
-    (tmp_path / "mlx.py").write_text("raise ImportError('libmlx.so is missing')")
+def test_the_command_is_printed_with_the_engines_flags_as_they_were_given(checkout):
+    command = checkout("llama-server", "--print-command", "--", "-ub", 64, "a '$b").stdout
+    words = shlex.split(command)
+    assert words[:4] == [f"{checkout.venv.parent}/llama.cpp/bin/python", "-B", "-m", words[3]]
+    assert words[-7:] == ["-m", "{model}", "--port", "{port}", "-ub", "64", "a '$b"]
+
+
+@pytest.mark.parametrize(
+    ("name", "package"), [("mlx_vlm", "mlx-vlm"), ("mlx_lm", "'mlx-lm"), ("nemo", "'nemo-auto")]
+)
+def test_a_missing_package_gets_one_line(tmp_path, name, package):
+    for module in ("mlx", "torch"):
+        (tmp_path / f"{module}.py").write_text("raise ImportError('libmlx.so is missing')")
     environment = os.environ | {"PYTHONPATH": f"{tmp_path}:{ROOT / 'python'}"}
-    result = run(sys.executable, "-B", "-m", "lockstep.engines.mlx_vlm", env=environment)
+    result = run(sys.executable, "-B", "-m", f"lockstep.engines.{name}", env=environment)
     (line,) = result.stderr.splitlines()
     assert result.returncode == 2
     assert "libmlx.so is missing" in line
-    assert "pip install mlx-vlm" in line
+    assert f"pip install {package}" in line

@@ -25,9 +25,13 @@ std::vector<Table> OutsideGrids(const CheckReport& report) {
     std::ranges::copy_if(report.cases, std::back_inserter(by_probe.emplace_back()),
                          [&](const CaseResult& c) { return c.probe == probe; });
   if (by_probe.empty()) return {};
-  // The first grid has the columns of the probe with the most cases.
+  // The first grid has the columns of the probe with the most cases, among those that begin as the
+  // first probe does.
   std::vector<Table> grids = {{"", {"suite", "probe"}}};
-  for (const CaseResult& c : std::ranges::max(by_probe, {}, &std::vector<CaseResult>::size))
+  const auto rank = [&](const std::vector<CaseResult>& cases) {
+    return std::pair(cases[0].label.block == by_probe[0][0].label.block, cases.size());
+  };
+  for (const CaseResult& c : std::ranges::max(by_probe, {}, rank))
     AddOnce(grids.front().header, c.label.block);
   for (const std::vector<CaseResult>& cases : by_probe) {
     const auto fits = [&](const CaseResult& c) {

@@ -14,7 +14,7 @@ QUICK = [
     *("shared-expert-unclamped", "shared-expert-per-rank", "one-visible-count"),
     *("yarn-in-window-layers", "norm-epsilon", "mix-without-2", "window-short", "engram-border"),
     *("scores-3-percent", "one-pick-less", "candidates-ignored", "nineteen-sinkhorn-rounds"),
-    *("fixed-tail", "recapture-writes-slot-zero", "ratio2-capacity"),
+    *("fixed-tail", "recapture-writes-slot-zero", "ratio2-capacity", "wrapped-window-lost"),
 ]
 # Those of our own faults that show through the protocol.
 PLANTED = {
@@ -56,7 +56,7 @@ def assert_named(report, suite, words):
 @pytest.mark.parametrize("name", QUICK)
 def test_its_suite_names_a_bug(lockstep, name):
     suite, words = BUGS[name][:2]
-    far = ("--contexts", "2k") if suite == "capacity" else ()
+    far = ("--contexts", "2k") if suite in ("capacity", "snapshot") else ()
     report = check(lockstep, variant(name), "--suites", suite, *far, "--fail-fast", status=1)
     assert_named(report, suite, words)
 

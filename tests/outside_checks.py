@@ -20,6 +20,13 @@ def proxy(lockstep, *options):
     return shlex.join([sys.executable, "-B", str(script), lockstep.program, *map(str, options)])
 
 
+def adapter(name, *arguments):
+    """The command of a ready adapter."""
+    package = f"PYTHONPATH={PEER.parent.parent / 'python'}"
+    module = f"lockstep.engines.{name}"
+    return shlex.join(["env", package, sys.executable, "-B", "-m", module, *map(str, arguments)])
+
+
 def check(lockstep, engine, *options, **more):
     return lockstep.report("--engine", engine, *options, OPENBLAS_NUM_THREADS="1", **more)
 

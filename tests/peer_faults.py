@@ -22,6 +22,36 @@ def forgets(prefix):
     return around("load_state", load)
 
 
+def lose_wrapped_window():
+    """As in llama.cpp, a restore moves the window to the start of its ring of 768 cells."""
+
+    def reset(self, original):
+        self.ring_start, self.split_at = 0, 0
+        original()
+
+    def state(self, original):
+        cell = (self.position - self.ring_start) % 768
+        wrapped = self.position - self.ring_start > 768 and cell < self.window
+        return original() | {"split_at": np.array((self.position - cell) * wrapped)}
+
+    def load(self, original, state):
+        original(state)
+        self.ring_start, self.split_at = self.position - self.window, int(state["split_at"])
+
+    def feed(self, original, tokens, logits):
+        self.split_at *= 640 < len(tokens) < 768
+        rows = original(tokens, logits)
+        self.split_at = 0
+        return rows
+
+    def in_window(self, original, layer, queries, rows):
+        return original(layer, queries, rows) & (rows >= self.split_at)
+
+    changes = {"reset": reset, "state": state, "load_state": load, "feed": feed}
+    for method, change in (changes | {"in_window": in_window}).items():
+        around(method, change)()
+
+
 def commit_first(self, original, layer, positions, rows):
     self.commit_window(layer, positions, rows)
     return original(layer, positions, rows)
@@ -110,6 +140,7 @@ WRONG = {
     "ring-commit-first": ("window", "enters the ring of window rows before it attends|window holds", around("window_context", commit_first)),
     "window-short": ("window", "holds 127 rows in place of 128", rewrite("age < self.window)", "age < self.window - 1)")),
     "window-before-start": ("window", "the window holds", rewrite("(rows >= 0) & ", "")),
+    "wrapped-window-lost": ("snapshot", "after a restore, the window has lost .* 768", lose_wrapped_window),
     "snapshot-lacks-ring": ("window", "after a restore, the window", forgets("window")),
     "no-sink": ("attention", "sink is left out", rewrite(" + np.exp(sink - peak)", "")),
     "sinks-3-percent": ("attention", "sink is wrong.* 7.2", scaled("attn_sink")),

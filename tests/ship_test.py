@@ -25,6 +25,7 @@ def try_prefix(lockstep, prefix, tokenizer):
     assert lockstep("--version").stdout.startswith(f"lockstep {package.__version__},")
     assert (prefix / "share/doc/lockstep/LICENSE").read_text() == (ROOT / "LICENSE").read_text()
     assert not list(prefix.rglob("*_test.*"))
+    assert (prefix / "include/lockstep_adapter.h").exists()
     assert {path.stem for path in (prefix / "include/lockstep/base").iterdir()} == {*MOVED_HEADERS}
     assert f"pass {prefix}/share/lockstep/golden/data/toy.h5" in lockstep("golden", "verify").stdout
     text = ("generate", "Hello", "--max-tokens", "5", "--tokenizer", tokenizer, "--python")
@@ -69,5 +70,6 @@ def test_the_python_package(tmp_path, source):
     code = "import lockstep.chat.server, lockstep as p; print(p.__file__, p.Engine.__name__)"
     shown = run(sys.executable, "-c", code, cwd=tmp_path, env=os.environ | {"PYTHONPATH": "site"})
     assert shown.split() == [str(tmp_path / "site/lockstep/__init__.py"), "Engine"]
+    assert (tmp_path / "site/lockstep/engines/llama_bridge.cc").exists()
     (licence,) = (tmp_path / "site").rglob("LICENSE")
     assert licence.read_text() == (ROOT / "LICENSE").read_text()

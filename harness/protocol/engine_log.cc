@@ -34,13 +34,13 @@ void EngineLog::Add(std::string_view text) {
   end_.erase(0, end_.size() - std::min(end_.size(), kLogEndBytes));
 }
 
-std::string EngineLog::End(int most_lines) const {
+std::string EngineLog::End(int most_lines, size_t line_bytes) const {
   std::string_view rest = end_;
   std::string shown;
   for (int lines = 0; !rest.empty() && lines < most_lines;) {
     const size_t start = rest.find_last_of("\r\n") + 1;
     if (start < rest.size()) {
-      shown.insert(0, Excerpt(rest.substr(start), 200) + "\n");
+      shown.insert(0, Excerpt(rest.substr(start), line_bytes) + "\n");
       ++lines;
     }
     rest = rest.substr(0, std::max<size_t>(start, 1) - 1);

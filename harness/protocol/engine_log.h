@@ -21,7 +21,7 @@ class EngineLog {
 
   void Add(std::string_view text);
   // Its last lines, safe to print.
-  std::string End(int most_lines = 12) const;
+  std::string End(int most_lines = 12, size_t line_bytes = 200) const;
   // For when another engine begins.
   void ForgetEnd() { end_.clear(); }
 

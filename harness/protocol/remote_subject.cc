@@ -19,6 +19,7 @@ constexpr double kMostOpenSeconds = 86400;
 constexpr double kLeastReplySeconds = 45;
 constexpr double kFirstReplySeconds = 100;
 constexpr double kSpeedMargin = 20;
+constexpr size_t kLongestCause = 600;
 constexpr double kSecondsPerGeneratedToken = 2;
 
 // Reads a part of a reply. Whatever is wrong with it is the engine's fault, not the user's.
@@ -116,7 +117,8 @@ RemoteSubject::RemoteSubject(Launcher& launcher, const Path& folder, const Confi
   try {
     Open(folder, config);
   } catch (const EngineBroke& broke) {
-    const std::string end = launcher.log.End(1);
+    std::string end = launcher.log.End(1, kLongestCause);
+    if (end.starts_with("lockstep: ")) end.erase(0, end.find(' ') + 1);
     if (launcher.started.contains(launcher.command) ||
         !IsUnusable(launcher.command, broke, launcher.log.End()))
       throw;
@@ -241,7 +243,7 @@ Json RemoteSubject::Ask(const std::string& op, Json request, double seconds, int
   const Json error = reply_.value("error", Json());
   if (error.is_null()) return reply_;
   const std::string message =
-      Excerpt(error.is_string() ? error.get<std::string>() : DumpJson(error), 300);
+      Excerpt(error.is_string() ? error.get<std::string>() : DumpJson(error), kLongestCause);
   ThrowIfShort(message, file_bytes);
   throw EngineRefused(message);
 }

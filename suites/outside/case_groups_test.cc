@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include "suites/outside/cases.h"
+#include "suites/probes/probe_comparison.h"
 
 namespace lockstep {
 namespace {
@@ -39,6 +40,31 @@ TEST(OutsideGroups, CasesFitTheirTextsAndAskOnlyForWhatTheEngineOffers) {
           EXPECT_LE(c.End(), group.probe->length) << group.name << ": " << c.label.name;
           EXPECT_EQ(MissingCapability(c, can), "") << group.name << ": " << c.label.name;
         }
+      }
+    }
+  }
+}
+
+std::vector<Case> ServerCases(const CaseGroup& group) {
+  return group.cases({"blocks", "prompt", "generate", "stateless", "named_logits"});
+}
+
+TEST(OutsideGroups, AServerIsAskedForFewEnoughLogitsAndStaysWithinTheText) {
+  for (const CaseGroup& group : OutsideGroups(DefaultSettings(4097))) {
+    if (!group.probe) continue;
+    const Text text = group.probe->text(1);
+    for (const Case& c : ServerCases(group)) {
+      EXPECT_LE(c.End(), group.probe->length) << group.name << ": " << c.label.name;
+      StepCursor cursor;
+      for (const Step& step : c.steps) {
+        cursor.Take(step);
+        const bool generates = step.kind == Step::Kind::kGenerate;
+        const int64_t end = generates ? step.count - 1 : cursor.offset();
+        if (!c.left_out.empty() || end == 0) continue;
+        EXPECT_LE(
+            std::ssize(LogitsRead(*group.probe, text, generates ? step.kept - 1 : end - 1, end)),
+            kMostNamedLogits)
+            << group.name << " at " << end;
       }
     }
   }

@@ -268,10 +268,13 @@ class OutsideCheck {
     report_.isa = engine.build().isa;
     report_.threads = engine.build().threads;
     report_.can.assign(engine.can().begin(), engine.can().end());
-    can_ = engine.can();
+    const EngineKind earlier_kind = KindOf(std::exchange(can_, engine.can()));
     max_context_ = engine.max_context();
     const int64_t wanted = plan_.settings().context;
-    if (!plan_.Adapt(can_, max_context_)) return false;
+    const bool shortened = plan_.Adapt(can_, max_context_);
+    if (engine.kind() != earlier_kind)
+      options_.say(fmt::format("The engine keeps no sequence, so it gets {}.", plan_.Text()));
+    if (!shortened) return false;
     report_.limits.push_back(fmt::format(
         "the engine's context is {} tokens, so the far probes cross {} in place of {}",
         WithCommas(max_context_), WithCommas(plan_.settings().context), WithCommas(wanted)));

@@ -41,15 +41,7 @@ class WithProbe final : public Comparison {
   }
 
   std::vector<int32_t> IdsRead(const Text& text, int64_t begin, int64_t end) const override {
-    std::set<int64_t> ids = {probe_.zero_logit};
-    for (const ReadoutGroup& group : probe_.groups) {
-      for (const Readout& readout : group.readouts) {
-        int64_t position = begin;
-        while (position < end && readout.where && !readout.where(text, position)) ++position;
-        for (int64_t i = 0; position < end && i < readout.count; ++i) ids.insert(readout.Logit(i));
-      }
-    }
-    return {ids.begin(), ids.end()};
+    return LogitsRead(probe_, text, begin, end);
   }
 
   void Begin() override {
@@ -211,6 +203,18 @@ class WithProbe final : public Comparison {
 };
 
 }  // namespace
+
+std::vector<int32_t> LogitsRead(const Probe& probe, const Text& text, int64_t begin, int64_t end) {
+  std::set<int64_t> ids = {probe.zero_logit};
+  for (const ReadoutGroup& group : probe.groups) {
+    for (const Readout& readout : group.readouts) {
+      int64_t position = begin;
+      while (position < end && readout.where && !readout.where(text, position)) ++position;
+      for (int64_t i = 0; position < end && i < readout.count; ++i) ids.insert(readout.Logit(i));
+    }
+  }
+  return {ids.begin(), ids.end()};
+}
 
 std::unique_ptr<Comparison> ProbeComparison(Probe probe, const Model& model, const Knobs& knobs,
                                             int64_t length, std::string failed_before) {

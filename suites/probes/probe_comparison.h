@@ -12,6 +12,9 @@ namespace lockstep {
 std::unique_ptr<Comparison> ProbeComparison(Probe probe, const Model& model, const Knobs& knobs,
                                             int64_t length, std::string failed_before = "");
 
+// The ids of the logits that the probe reads at the positions from `begin` to before `end`.
+std::vector<int32_t> LogitsRead(const Probe& probe, const Text& text, int64_t begin, int64_t end);
+
 }  // namespace lockstep
 
 #endif  // LOCKSTEP_SUITES_PROBES_PROBE_COMPARISON_H_

@@ -159,7 +159,7 @@ std::vector<Probe> ServerProbes(ProbeBuilder& builder, int64_t context) {
                  .focus = focus,
                  .schedules = schedules};
   };
-  return {probe("chunks", "queries inside a chunk", std::move(relayed), kLongestChunk,
+  return {probe("chunked", "queries inside a chunk", std::move(relayed), kLongestChunk,
                 Schedules::kInsideChunks),
           probe("generate", "the decode steps of replies", std::move(groups), kLastPower,
                 Schedules::kReplies)};

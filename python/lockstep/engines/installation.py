@@ -31,4 +31,4 @@ def last_error(lines: list[str]) -> str:
     lines = [line.strip() for line in lines if line.strip()]
     words = ("error", "exception", "assert", "failed", "not found")
     errors = [line for line in lines if any(word in line.lower() for word in words)]
-    return (errors or lines or ["it printed nothing"])[-1]
+    return (errors or lines or ["it printed nothing"])[-1][:300]

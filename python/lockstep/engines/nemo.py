@@ -7,6 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from ..cacheless import Forward, serve_cacheless
+from ..session import RefusedError
 from .installation import importing, unusable
 
 with importing("NeMo Automodel's DeepSeek V4.1", "'nemo-automodel>=0.7'"):
@@ -20,15 +21,20 @@ with importing("NeMo Automodel's DeepSeek V4.1", "'nemo-automodel>=0.7'"):
 PLAIN_BACKEND = {"attn": "sdpa", "linear": "torch", "experts": "torch", "dispatcher": "torch"}
 # Except with tilelang, attention holds a score for each pair of tokens. These take about 5 GiB.
 DENSE_CONTEXT = 8192
+# NeMo has parameters for these only beside a vision tower, and its own loader passes over them too.
+IMAGE_DELIMITERS = {"model.image_start", "model.image_end", "model.image_newline"}
 
 
 def load(backend: BackendConfig, device: str, folder: Path) -> Forward:
     """NeMo's from_pretrained needs a GPU, so this uses its state dict adapter directly."""
-    model = DeepseekV41ForCausalLM(DeepseekV41Config.from_pretrained(folder), backend=backend)
+    config = DeepseekV41Config.from_pretrained(folder, name_or_path=str(folder))
+    model = DeepseekV41ForCausalLM(config, backend=backend)
     tensors: dict[str, torch.Tensor] = {}
     for path in folder.glob("*.safetensors"):
         tensors |= load_file(path)
-    model.load_state_dict(model.state_dict_adapter.from_hf(tensors), strict=True)
+    missing, unused = model.load_state_dict(model.state_dict_adapter.from_hf(tensors), strict=False)
+    if missing or set(unused) - IMAGE_DELIMITERS:
+        raise RefusedError(f"NeMo finds no {missing[:3]}, and has no place for {unused[:6]}")
     model.to(device).eval()
 
     def forward(tokens: list[int]) -> object:

@@ -120,7 +120,7 @@ class ServerProcess:
         if status != 200:
             if status >= 500:  # vLLM answers so when its engine has died, and then exits.
                 self._end_if_it_died()
-            text = content[:1000].decode(errors="replace")
+            text = "no such route" if status == 404 else content[:300].decode(errors="replace")
             raise RuntimeError(f"the server answered {route} with {status}: {text}")
         return json.loads(content)
 
