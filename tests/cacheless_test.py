@@ -61,4 +61,4 @@ def test_a_missing_function_gets_one_line(lockstep, model):
 def test_only_its_prefill_is_timed(lockstep, model):
     lockstep("bench", "--engine", model("load"), "--contexts", 256, "--repeats", 1, "--no-probes")
     rows = json.loads((lockstep.folder / "report.json").read_text())["cases"]
-    assert [row["kind"] for row in rows if row["status"] == "pass"] == ["prefill"]
+    assert [row["row"] for row in rows if row["status"] == "pass"] == ["prefill"]

@@ -17,6 +17,7 @@ SHAPES = json.loads((ROOT / "testdata/shapes.json").read_text())
 def pytest_addoption(parser):
     parser.addoption("--build", type=Path, default=ROOT / "build", help="the build to test")
     parser.addoption("--full", action="store_true", help="also run the long tests")
+    parser.addoption("--released-engines", action="store_true", help="also install and check those")
     parser.addoption("--oracle", type=Path, help="a folder of checkpoints with their traces")
 
 
@@ -38,8 +39,9 @@ def pytest_generate_tests(metafunc):
 
 
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("--full"):
-        items[:] = [item for item in items if "full" not in item.keywords]
+    for mark in ("full", "released_engines"):
+        if not config.getoption(mark):
+            items[:] = [item for item in items if not item.get_closest_marker(mark)]
 
 
 class Lockstep:

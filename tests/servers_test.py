@@ -54,7 +54,7 @@ def test_our_own_server_passes_and_its_reuse_is_reported(lockstep):
         ("future-rows", "chunked", "41 positions before the end of a prompt, the compressed rows"),
         ("stale-index-owner", "generate", "in decode steps"),
         ("open-group-dropped", "generate", "compressed row"),
-        ("snapshot-lacks-ring", "prefix", "through the prefix cache, the window"),
+        ("foreign-snapshot", "prefix", "through the prefix cache, the compressed rows"),
     ],
 )
 def test_a_planted_fault_shows_through_our_own_server(lockstep, fault, suite, words):
