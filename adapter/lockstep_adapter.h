@@ -8,13 +8,16 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
 #include <functional>
+#include <locale>
 #include <memory>
+#include <sstream>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -30,11 +33,32 @@ struct Facts {
   std::string name;
   int64_t vocab;
   int64_t max_context;
-  // Any of blocks, all_logits, snapshots, prompt, logprobs, invariant and reopen.
-  std::vector<std::string> can;
+  std::vector<std::string> can;  // Any of kWords.
 };
 
-// One sequence of one checkpoint. An exception becomes the error reply to the request.
+inline constexpr std::string_view kWords =
+    " blocks all_logits snapshots prompt logprobs invariant reopen slots ragged rollback drafts ";
+
+// How many sequences there are, and how many tokens of a feed can be taken back.
+struct Limits {
+  int64_t slots;
+  int64_t max_reject;
+};
+
+struct BatchEntry {
+  int64_t slot;
+  Tokens tokens;
+  bool all;  // As in Engine::Feed().
+};
+
+struct Draft {
+  Tokens tokens;
+  std::vector<float> confidence;  // After the sigmoid.
+  Logits logits;                  // A row for each guess.
+};
+
+// One checkpoint, with one sequence or, with `slots`, several. An exception becomes the error reply
+// to the request.
 class Engine {
  public:
   virtual ~Engine() = default;
@@ -52,6 +76,22 @@ class Engine {
   // For `prompt`. Replaces the sequence by a whole prompt, through the engine's prefix cache.
   // Returns the last logits, and how many tokens came from that cache.
   virtual std::pair<Logits, int64_t> Prompt(const Tokens& /*tokens*/) { Lacks("Prompt"); }
+
+  // For `slots` and `rollback`. It comes before the first Reset(), with the most that the check
+  // will use. Returns what is granted, which may be less.
+  virtual Limits Reserve(const Limits& wanted) { return wanted; }
+  // For `slots`. Later calls concern this sequence.
+  virtual void Select(int64_t /*slot*/) { Lacks("Select"); }
+  // For `slots`. One pass, which returns the logits of each entry. Without `ragged`, every entry
+  // has one token.
+  virtual std::vector<Logits> FeedBatch(const std::vector<BatchEntry>& /*entries*/) {
+    Lacks("FeedBatch");
+  }
+  // For `rollback`. Takes back the last tokens of the sequence's latest feed.
+  virtual void Rollback(int64_t /*count*/) { Lacks("Rollback"); }
+  // For `drafts`, which is offered only on a checkpoint with a draft head. The greedy draft after
+  // `lead`, which is not fed. No state may change.
+  virtual Draft MakeDraft(int32_t /*lead*/) { Lacks("MakeDraft"); }
 
  private:
   [[noreturn]] static void Lacks(const std::string& method) {
@@ -91,6 +131,16 @@ class Json {
     const char* const end = text_.data() + text_.size();
     const std::from_chars_result read = std::from_chars(text_.data(), end, value);
     Demand(read.ec == std::errc() && read.ptr == end, "the request lacks a whole number");
+    return value;
+  }
+
+  // A member that may be left out, and is then the least.
+  int64_t Integer(std::string_view key, int64_t least, int64_t most) const {
+    const Json member = (*this)[key];
+    const int64_t value = member.text().empty() ? least : member.Integer();
+    Demand(value >= least && value <= most, std::string(key) + " must be from " +
+                                                std::to_string(least) + " to " +
+                                                std::to_string(most));
     return value;
   }
 
@@ -182,6 +232,15 @@ inline std::string Field(std::string_view key, int64_t number) {
   return Field(key, std::to_string(number));
 }
 
+template <typename Number>
+std::string List(const std::vector<Number>& numbers) {
+  std::ostringstream text;
+  text.imbue(std::locale::classic());
+  text.precision(9);
+  for (const Number& number : numbers) text << (&number == numbers.data() ? "" : ",") << number;
+  return "[" + text.str() + "]";
+}
+
 inline void WriteNpy(const std::string& path, const Logits& logits, int64_t rows, int64_t vocab) {
   Demand(static_cast<int64_t>(logits.size()) == rows * vocab,
          "the engine returned " + std::to_string(logits.size()) + " logits, and not " +
@@ -210,6 +269,7 @@ class Session {
       if (const Json given = request["id"]; !given.text().empty()) id = given.text();
       fields = Answer(request);
     } catch (const std::exception& error) {
+      std::fprintf(stderr, "%s\n", error.what());
       fields = Field("error", Quoted(error.what()));
     }
     return "{\"id\":" + id + fields + "}\n";
@@ -217,11 +277,15 @@ class Session {
 
  private:
   static constexpr int64_t kUnknown = -1;  // The engine has failed halfway through a request.
+  static constexpr int64_t kMostSlots = 1024;
 
   std::string Answer(const Json& request) {
     const std::string op = request["op"].String();
     if (op == "open") return Open(request);
     Demand(engine_ != nullptr, "no model is open");
+    if (op == "batch") return Batch(request["feeds"].Items());
+    Select(request.Integer("slot", 0, limits_.slots - 1));
+    if (op == "draft") return MakeDraft(request);
     if (op == "reset") return MoveTo(0, [&] { engine_->Reset(); });
     if (op == "feed") return Feed(request);
     if (op == "prompt") return Prompt(request);
@@ -234,30 +298,123 @@ class Session {
     if (engine_) Need("reopen");
     Demand(request["protocol"].Integer() == 1, "this adapter speaks protocol 1 only");
     engine_.reset();  // Two models may not fit.
-    std::unique_ptr<Engine> engine = open_(request["model"].String());
-    facts_ = engine->Describe();
-    MoveTo(0, [&] { engine->Reset(); });
-    engine_ = std::move(engine);
-    std::string can;
-    for (const std::string& word : facts_.can) can += (can.empty() ? "" : ",") + Quoted(word);
-    return Field("protocol", 1) + Field("name", Quoted(facts_.name)) +
-           Field("vocab", facts_.vocab) + Field("max_context", facts_.max_context) +
-           Field("can", "[" + can + "]");
+    engine_ = open_(request["model"].String());
+    try {
+      return Start(request);
+    } catch (...) {
+      engine_.reset();
+      throw;
+    }
   }
 
-  std::string Feed(const Json& request) {
-    const Tokens tokens = TokensIn(request, KnownPosition());
+  std::string Start(const Json& request) {
+    facts_ = engine_->Describe();
+    std::string can;
+    for (const std::string& word : facts_.can) {
+      Demand(kWords.find(" " + word + " ") != std::string_view::npos,
+             "can has '" + word + "', which is none of:" + std::string(kWords));
+      can += (can.empty() ? "" : ",") + Quoted(word);
+    }
+    const Limits wanted = {
+        Offers("slots") ? std::min(request.Integer("slots", 1, INT64_MAX), kMostSlots) : 1,
+        Offers("rollback") ? request.Integer("max_reject", 0, INT64_MAX) : 0};
+    const Limits granted = engine_->Reserve(wanted);
+    limits_ = {std::clamp<int64_t>(granted.slots, 1, wanted.slots),
+               std::clamp<int64_t>(granted.max_reject, 0, wanted.max_reject)};
+    positions_.assign(limits_.slots, 0);
+    for (int64_t slot = limits_.slots - 1; slot >= 0; --slot) {
+      Select(slot);
+      engine_->Reset();
+    }
+    return Field("protocol", 1) + Field("name", Quoted(facts_.name)) +
+           Field("vocab", facts_.vocab) + Field("max_context", facts_.max_context) +
+           Field("can", "[" + can + "]") + Field("slots", limits_.slots) +
+           Field("max_reject", limits_.max_reject);
+  }
+
+  void Select(int64_t slot) {
+    slot_ = slot;
+    if (Offers("slots")) engine_->Select(slot);
+  }
+
+  // A feed, or an entry of a batch, that has been checked.
+  struct CheckedFeed {
+    BatchEntry entry;
+    int64_t reject;
+    std::string out;
+    int64_t end;  // The position after it.
+  };
+
+  CheckedFeed CheckFeed(const Json& request) const {
+    const int64_t slot = request.Integer("slot", 0, limits_.slots - 1);
+    const int64_t start = KnownPosition(slot);
+    Tokens tokens = TokensIn(request, start);
     const auto count = static_cast<int64_t>(tokens.size());
     const std::string wanted = request["logits"].String();
     const bool all = wanted == "all";
     Demand(all || wanted == "last" || wanted == "none", "logits must be all, last or none");
     if (all) Need("all_logits");
-    if (position_ > 0 && count > 1) Need("blocks");
-    const std::string out = wanted == "none" ? "" : request["out"].String();
-    return MoveTo(position_ + count, [&] {
-      const Logits logits = engine_->Feed(tokens, all);
-      if (wanted != "none") WriteNpy(out, logits, all ? count : 1, facts_.vocab);
-    });
+    if (start > 0 && count > 1) Need("blocks");
+    const int64_t reject = request.Integer("reject", 0, std::min(limits_.max_reject, count - 1));
+    Demand(all || reject == 0, "a feed with 'reject' needs all its logits");
+    return {{slot, std::move(tokens), all},
+            reject,
+            wanted == "none" ? "" : request["out"].String(),
+            start + count - reject};
+  }
+
+  // The engine learns of a rejection only after it has given the logits.
+  void Finish(const CheckedFeed& feed, const Logits& logits) {
+    const BatchEntry& entry = feed.entry;
+    if (!feed.out.empty())
+      WriteNpy(feed.out, logits, entry.all ? static_cast<int64_t>(entry.tokens.size()) : 1,
+               facts_.vocab);
+    if (feed.reject > 0) {
+      Select(entry.slot);
+      engine_->Rollback(feed.reject);
+    }
+    positions_[entry.slot] = feed.end;
+  }
+
+  std::string Feed(const Json& request) {
+    const CheckedFeed feed = CheckFeed(request);
+    return MoveTo(feed.end,
+                  [&] { Finish(feed, engine_->Feed(feed.entry.tokens, feed.entry.all)); });
+  }
+
+  std::string Batch(const std::vector<Json>& requests) {
+    Need("slots");
+    Demand(!requests.empty(), "feeds must not be empty");
+    std::vector<CheckedFeed> feeds;
+    std::vector<BatchEntry> entries;
+    std::vector<int64_t> ends;
+    for (const Json& request : requests) {
+      const CheckedFeed& feed = feeds.emplace_back(CheckFeed(request));
+      for (const BatchEntry& other : entries)
+        Demand(other.slot != feed.entry.slot, "a slot comes twice in the batch");
+      if (feed.entry.tokens.size() > 1) Need("ragged");
+      entries.push_back(feed.entry);
+      ends.push_back(feed.end);
+    }
+    for (const BatchEntry& entry : entries) positions_[entry.slot] = kUnknown;
+    const std::vector<Logits> logits = engine_->FeedBatch(entries);
+    Demand(logits.size() == feeds.size(), "FeedBatch must return logits for each entry");
+    for (size_t i = 0; i < feeds.size(); ++i) Finish(feeds[i], logits[i]);
+    return Field("positions", List(ends));
+  }
+
+  std::string MakeDraft(const Json& request) {
+    Need("drafts");
+    Demand(!request["lead"].text().empty(), "the request lacks a lead");
+    Demand(KnownPosition(slot_) > 0, "a draft needs at least one token that was fed");
+    const Draft draft =
+        engine_->MakeDraft(static_cast<int32_t>(request.Integer("lead", 0, facts_.vocab - 1)));
+    if (!request["out"].text().empty())
+      WriteNpy(request["out"].String(), draft.logits, static_cast<int64_t>(draft.tokens.size()),
+               facts_.vocab);
+    for (const float chance : draft.confidence)
+      Demand(std::isfinite(chance), "the draft's confidence is not finite");
+    return Field("tokens", List(draft.tokens)) + Field("confidence", List(draft.confidence));
   }
 
   std::string Prompt(const Json& request) {
@@ -275,7 +432,7 @@ class Session {
   // A snapshot is a folder with the engine's `state`, and the `position`, which is written last.
   std::string Save(const std::filesystem::path& folder) {
     Need("snapshots");
-    const int64_t position = KnownPosition();
+    const int64_t position = KnownPosition(slot_);
     std::filesystem::create_directories(folder);
     for (const char* name : {"position", "state"}) std::filesystem::remove_all(folder / name);
     engine_->Save(folder / "state");
@@ -308,33 +465,40 @@ class Session {
     return tokens;
   }
 
+  bool Offers(const std::string& word) const {
+    return std::count(facts_.can.begin(), facts_.can.end(), word) > 0;
+  }
   void Need(const std::string& word) const {
-    Demand(std::count(facts_.can.begin(), facts_.can.end(), word) > 0,
-           "this engine does not offer '" + word + "'");
+    Demand(Offers(word), "this engine does not offer '" + word + "'");
   }
 
-  int64_t KnownPosition() const {
-    Demand(position_ != kUnknown, "an earlier request failed halfway: reset or restore first");
-    return position_;
+  int64_t KnownPosition(int64_t slot) const {
+    Demand(positions_[slot] != kUnknown,
+           "an earlier request failed halfway: reset or restore first");
+    return positions_[slot];
   }
 
+  // Of the selected slot.
   std::string MoveTo(int64_t position, const std::function<void()>& work) {
-    position_ = kUnknown;
+    positions_[slot_] = kUnknown;
     work();
-    return Field("position", position_ = position);
+    return Field("position", positions_[slot_] = position);
   }
 
   Opener open_;
   std::unique_ptr<Engine> engine_;
   Facts facts_{};
-  int64_t position_ = kUnknown;
+  Limits limits_{1, 0};
+  std::vector<int64_t> positions_;  // By slot.
+  int64_t slot_ = 0;
 };
 
 }  // namespace detail
 
 // Answers requests until the input ends, and returns the exit status. From this call on, standard
 // output goes to standard error and standard input is empty, so the engine may print what it likes.
-inline int Serve(Opener open) {
+// `open_seconds` is how long `open` may take, if that is longer than the harness would wait.
+inline int Serve(Opener open, int64_t open_seconds = 0) {
   using File = std::unique_ptr<std::FILE, int (*)(std::FILE*)>;
   const File requests(fdopen(fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 3), "r"), std::fclose);
   const File replies(fdopen(fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 3), "w"), std::fclose);
@@ -343,7 +507,16 @@ inline int Serve(Opener open) {
     std::perror("lockstep_adapter");
     return 2;
   }
-  detail::Session session(std::move(open));
+  std::setvbuf(stdout, nullptr, _IOLBF, BUFSIZ);  // The log keeps what precedes a crash.
+  detail::Session session([&, open = std::move(open)](const std::string& folder) {
+    if (open_seconds > 0) {
+      const std::string event =
+          R"({"event":"opening")" + detail::Field("seconds", open_seconds) + "}\n";
+      std::fputs(event.c_str(), replies.get());
+      std::fflush(replies.get());
+    }
+    return open(folder);
+  });
   std::fputc('\n', replies.get());  // Half a line that was printed before would swallow a reply.
   std::string line;
   for (int c = 0; c != EOF;) {

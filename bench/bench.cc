@@ -33,8 +33,8 @@ BenchReport RunBench(const Model& model, Launcher& launcher, const EngineCommand
                2 * row.samples.front().reused < row.samples.front().start;
       }))
     report.notes.emplace_back(
-        "Its prefix cache missed in a replay. The rate counts only the new tokens, over all of the "
-        "time.");
+        "In a replay its prefix cache missed, or gave less than half of the prefix. The rate "
+        "counts only the new tokens, over all of the time.");
   return report;
 }
 

@@ -32,11 +32,11 @@ ExpectedResults::ExpectedResults(Model model, const BenchOptions& options,
   knobs_.prealloc_tokens = 0;
 }
 
-RunInput ExpectedResults::InputFor(const RowLabel& label, int64_t variant) const {
+RunInput ExpectedResults::InputFor(const RowLabel& label, int64_t variant, int64_t sequence) const {
   const Config& config = model_.config();
   const int64_t room = std::min(std::max(sizes_.tokens, sizes_.steps), label.context / 2);
   RunInput input{label, variant, label.context - room, {}, {}, {}};
-  const int64_t count = label.kind == RowKind::kDecode   ? sizes_.steps
+  const int64_t count = input.decodes()                  ? sizes_.steps
                         : label.kind == RowKind::kReplay ? sizes_.tokens
                         : label.kind == RowKind::kPrefill || label.kind == RowKind::kAgent ? room
                                                                                            : 1;
@@ -46,8 +46,10 @@ RunInput ExpectedResults::InputFor(const RowLabel& label, int64_t variant) const
         .Tokens(tokens, config.vocab);
   };
   input.before = draw("before", input.from_nothing() ? variant : 0, input.start);
+  input.sequence = sequence;
   input.seen = input.from_nothing() ? 0 : input.start;
-  input.tokens = draw("tokens", variant, std::min(count, room));
+  input.tokens = draw(sequence == 0 ? "tokens" : fmt::format("tokens of {}", sequence), variant,
+                      std::min(count, room));
   input.after =
       draw("after", variant, std::min(RunInput::kStepsAfter, config.max_context - input.end()));
   return input;
@@ -114,10 +116,25 @@ State ExpectedResults::StateAfter(const RunInput& input) {
   return oracle.engine->ReadState().value();
 }
 
+std::vector<Draft> ExpectedResults::DraftsAfter(const RunInput& input,
+                                                std::span<const int64_t> counts) {
+  Oracle& oracle = OracleFor(false);
+  Begin(oracle, input);
+  std::vector<Draft> drafts;
+  for (const int64_t count : counts) {
+    FeedLong(*oracle.engine,
+             std::span(input.tokens).first(count).subspan(oracle.engine->position() - input.start),
+             Logits::kNone);
+    drafts.push_back(oracle.engine->MakeDraft(input.tokens[count]));
+  }
+  return drafts;
+}
+
 const ExpectedResult& ExpectedResults::Expect(const RunInput& input, bool other_revision) {
   Oracle& oracle = OracleFor(other_revision);
   const std::tuple key(input.label.context, input.label.planted, input.end(), input.logits(),
-                       input.variant, input.from_nothing() && input.variant > 0, input.turn);
+                       input.variant, input.from_nothing() && input.variant > 0, input.turn,
+                       input.sequence);
   if (oracle.results.contains(key)) return oracle.results[key];
   // No text but the standard one comes again.
   std::erase_if(oracle.results, [&](const auto& entry) {
@@ -145,7 +162,7 @@ const ExpectedResult& ExpectedResults::Expect(const RunInput& input, bool other_
   expected.state = DigestOf(state);
   expected.logits_after = FeedLong(engine, input.after, Logits::kAll);
 
-  if (!other_revision) {
+  if (!other_revision && input.sequence == 0) {
     busy_();
     const auto reference = ReferenceSubject(model_, knobs_, Numerics::kPublished);
     reference->WriteState(before_last);

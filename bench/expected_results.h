@@ -29,11 +29,15 @@ struct RunInput {
   // Of an agent's prompts: its number from 1, and the one whose `before` its own goes on from.
   int64_t turn = 0;
   std::shared_ptr<const RunInput> parent{};
+  int64_t sequence = 0;  // Its number in a batch.
 
   int64_t end() const { return start + std::ssize(tokens); }
   // A cold prefill: all of the text is timed.
   bool from_nothing() const { return label.kind == RowKind::kPrefill && !label.planted; }
-  Logits logits() const { return label.kind == RowKind::kDecode ? Logits::kAll : Logits::kLast; }
+  bool decodes() const {
+    return label.kind >= RowKind::kDecode && label.kind <= RowKind::kSpeculative;
+  }
+  Logits logits() const { return decodes() ? Logits::kAll : Logits::kLast; }
   std::vector<int32_t> Text() const;
 };
 
@@ -54,19 +58,22 @@ class ExpectedResults {
   // `busy` is called now and then during long work.
   ExpectedResults(Model model, const BenchOptions& options, std::function<void()> busy);
 
-  RunInput InputFor(const RowLabel& label, int64_t variant) const;
+  RunInput InputFor(const RowLabel& label, int64_t variant, int64_t sequence = 0) const;
   uint64_t seed() const { return seed_; }
   const State& Base(const RunInput& input);
   // The other revision differs by one rounding in each layer, so it shows how far rounding goes.
   const ExpectedResult& Expect(const RunInput& input, bool other_revision = false);
   // Worked out anew: only digests are kept.
   State StateAfter(const RunInput& input);
+  // The draft after so many of the timed tokens, for each count. The next token is its lead.
+  std::vector<Draft> DraftsAfter(const RunInput& input, std::span<const int64_t> counts);
 
  private:
   struct Oracle {
     std::unique_ptr<Subject> engine;
     std::map<std::tuple<int64_t, bool, int64_t, int64_t>, State> bases;
-    std::map<std::tuple<int64_t, bool, int64_t, Logits, int64_t, bool, int64_t>, ExpectedResult>
+    std::map<std::tuple<int64_t, bool, int64_t, Logits, int64_t, bool, int64_t, int64_t>,
+             ExpectedResult>
         results;
   };
 

@@ -22,9 +22,17 @@ std::vector<BenchRow> BenchOptions::Rows(const Config& config) const {
   for (const auto& [context, planted] : columns) {
     for (const RowKind kind : std::set(kinds.begin(), kinds.end())) {
       if (kind == RowKind::kAgent && planted) continue;
-      for (const int64_t block :
-           kind == RowKind::kReplay ? std::set(blocks.begin(), blocks.end()) : std::set<int64_t>{0})
-        rows.push_back({{kind, block, context, planted}});
+      const auto add_each = [&](const std::vector<int64_t>& values, int64_t RowLabel::*field) {
+        for (const int64_t value : std::set(values.begin(), values.end()))
+          rows.emplace_back(BenchRow{{kind, 0, context, planted}}).label.*field = value;
+      };
+      if (kind == RowKind::kBatch) {
+        add_each(sequences, &RowLabel::sequences);
+      } else if (kind == RowKind::kSpeculative) {
+        add_each(acceptance_percents, &RowLabel::acceptance_percent);
+      } else {
+        add_each(kind == RowKind::kReplay ? blocks : std::vector<int64_t>{0}, &RowLabel::block);
+      }
     }
   }
   const auto add_unused = [&](const RowLabel& label, const char* why) {
@@ -49,8 +57,8 @@ void BenchOptions::RequireWhatWasNamed(const std::vector<BenchRow*>& rows) const
   // Two rows stand for the same thing if they differ only in what is a default.
   const auto named_part = [&](const BenchRow* row) {
     const RowLabel& label = row->label;
-    return std::tuple(kinds_named ? Name(label.kind) : "", blocks_named ? label.block : 0,
-                      contexts_named ? label.Where() : "");
+    return std::tuple(kinds_named ? Name(label.kind) : "", label.sequences - 1,
+                      blocks_named ? label.block : 0, contexts_named ? label.Where() : "");
   };
   for (BenchRow* const row : rows) {
     const auto stands_in = [&](const BenchRow* other) {

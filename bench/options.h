@@ -16,7 +16,9 @@ struct BenchOptions {
   std::vector<Context> contexts;
   RowSizes sizes;
   int64_t repeats = 1;
-  std::optional<double> minutes{};  // No run starts after this deadline.
+  std::optional<double> minutes{};                  // No run starts after this deadline.
+  std::vector<int64_t> sequences = {1, 4, 16};      // Of the row batch.
+  std::vector<int64_t> acceptance_percents = {60};  // Of the row speculative.
   // Whether the user chose these, and does not have the defaults.
   bool kinds_named = false, blocks_named = false, contexts_named = false;
   // Numbers the texts of the timed runs, from here up. By default it is drawn at random, so that no

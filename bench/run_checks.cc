@@ -5,7 +5,7 @@
 
 #include "base/units.h"
 #include "harness/cases/logit_distance.h"
-#include "harness/protocol/remote_subject.h"
+#include "harness/protocol/named_logits.h"
 
 namespace lockstep {
 namespace {

@@ -45,7 +45,8 @@ Sampler::Sampler(const Model& model, Launcher& launcher, const BenchOptions& opt
                   launcher.waiting();
                 }),
       context_{model,
-               {Fingerprint(*model.checkpoint, options.knobs.cache_dir), model.revision},
+               {Fingerprint(*model.checkpoint, options.knobs.cache_dir), model.revision,
+                DraftFingerprint(*model.checkpoint, options.knobs.cache_dir)},
                expected_,
                launcher,
                absolute(scratch_.path())},
@@ -69,11 +70,13 @@ void Sampler::Configure(const EngineCommand& engine_command) {
   context_.launcher.log.ForgetEnd();
 }
 
-TimedEngine& Sampler::Start(const EngineCommand& engine_command, const Path& primed) {
-  if (timed_ && running_ == engine_command) return *timed_;
+TimedEngine& Sampler::Start(const EngineCommand& engine_command, const Path& primed,
+                            const SlotLimits& limits) {
+  if (timed_ && running_ == engine_command && running_limits_ == limits) return *timed_;
+  running_limits_ = limits;
   Configure(engine_command);
   running_ = engine_command;
-  return timed_.emplace(context_, primed);
+  return timed_.emplace(context_, primed, limits);
 }
 
 const Sampler::Known& Sampler::Know(const EngineCommand& engine_command) {
@@ -159,7 +162,7 @@ Sample Sampler::Run(const EngineCommand& engine_command, const EngineCommand& tu
     timed_.reset();
     primed = PrimedStore(engine_command, input, known.traits);
   }
-  Sample sample = Start(tuned, primed).Run(input, known.traits);
+  Sample sample = Start(tuned, primed, LimitsOf(label)).Run(input, known.traits);
   if (!kept_) timed_.reset();
   sample.variant = input.variant;
   if (input.variant > 0) sample.digest.clear();
@@ -190,7 +193,7 @@ Sample Sampler::Try(const EngineCommand& engine_command, const BenchRow& row) {
   const bool times_standard = with_digest && IsOwn(engine_command) && !options_.first_variant;
   const RunInput input = expected_.InputFor(label, times_standard ? 0 : next_variant_++);
   if (row.samples.empty()) {
-    const std::string why_unable = Start(tuned).WhyUnable(input, traits);
+    const std::string why_unable = Start(tuned, {}, LimitsOf(label)).WhyUnable(input, traits);
     if (!why_unable.empty()) return SampleWithoutRate(Outcome::kUnable, why_unable);
   }
   if (!traits.native && options_.probes) {

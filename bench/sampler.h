@@ -53,7 +53,8 @@ class Sampler {
   };
 
   void Configure(const EngineCommand& engine_command);
-  TimedEngine& Start(const EngineCommand& engine_command, const Path& primed = {});
+  TimedEngine& Start(const EngineCommand& engine_command, const Path& primed = {},
+                     const SlotLimits& limits = {});
   Path PrimedStore(const EngineCommand& engine_command, const RunInput& input,
                    const EngineTraits& traits);
   bool IsOwn(const EngineCommand& engine_command) const;
@@ -75,6 +76,7 @@ class Sampler {
   std::map<EngineCommand, std::optional<Sample>> probed_;
   std::optional<TimedEngine> timed_;
   EngineCommand running_;
+  SlotLimits running_limits_;
   bool kept_ = false;
   int64_t next_variant_;
   std::string why_uncheckable_;

@@ -32,8 +32,12 @@ RowLabel LabelIn(const Field& row) {
     row["row"].Reject(fmt::format("must be one of {}", fmt::join(kRowWords, ", ")));
   if (row["state"].Text() != "fed" && row["state"].Text() != "planted")
     row["state"].Reject("must be fed or planted");
-  return {static_cast<RowKind>(kind - kRowWords.begin()), row["block"].Integer(0, kMaxContext),
-          row["context"].Integer(2, kMaxContext), row["state"].Text() == "planted"};
+  return {static_cast<RowKind>(kind - kRowWords.begin()),
+          row["block"].Integer(0, kMaxContext),
+          row["context"].Integer(2, kMaxContext),
+          row["state"].Text() == "planted",
+          row.Has("sequences") ? row["sequences"].Integer(1, kMostSlotLimits.slots) : 1,
+          row.Has("acceptance_percent") ? row["acceptance_percent"].Integer(0, 100) : 0};
 }
 
 // Counts that the stored report lacks are new, and no difference.
@@ -92,13 +96,17 @@ void StoredReport::Adopt(BenchOptions& options) const {
   options.seed = seed_;
   options.kinds.clear();
   options.contexts.clear();
-  std::vector<int64_t> blocks;
+  std::vector<int64_t> blocks, sequences, percents;
   for (const auto& [name, row] : rows_) {
     options.kinds.push_back(row.label.kind);
     options.contexts.push_back({row.label.context, row.label.planted});
     if (row.label.kind == RowKind::kReplay) blocks.push_back(row.label.block);
+    if (row.label.kind == RowKind::kBatch) sequences.push_back(row.label.sequences);
+    if (row.label.kind == RowKind::kSpeculative) percents.push_back(row.label.acceptance_percent);
   }
   if (!blocks.empty()) options.blocks = blocks;
+  if (!sequences.empty()) options.sequences = sequences;
+  if (!percents.empty()) options.acceptance_percents = percents;
 }
 
 void StoredReport::DemandSame(const Digest& fingerprint, Revision revision,

@@ -55,12 +55,13 @@ bool GoesByPrompt(const RowLabel& label, const std::set<std::string>& can) {
           (label.kind == RowKind::kPrefill && !label.planted));
 }
 
-TimedEngine::TimedEngine(const BenchContext& context, const Path& primed)
+TimedEngine::TimedEngine(const BenchContext& context, const Path& primed, const SlotLimits& limits)
     : context_(context),
       config_(context.model.config()),
       store_(context.folder / "store"),
       primed_(!primed.empty()),
-      engine_(WithStore(context.launcher, store_, primed), *context.model.checkpoint) {
+      engine_(WithStore(context.launcher, store_, primed), context.model.checkpoint->folder(),
+              config_, limits) {
   engine_.NameLogits(SampleOfIds(config_.vocab));
 }
 
@@ -136,7 +137,7 @@ std::string TimedEngine::WhyUnable(const RunInput& input, const EngineTraits& tr
   if (!Prompts(label) && !input.from_nothing() && BlockOf(input) > 1 &&
       !engine_.can().contains("blocks"))
     return "the engine takes neither blocks nor prompts";
-  return "";
+  return WhyUnableInSlots(label);
 }
 
 int64_t TimedEngine::WarmBlock(const RunInput& input) const {
@@ -166,12 +167,12 @@ void TimedEngine::Warm(const RunInput& input) {
 }
 
 Path TimedEngine::NativeSnapshot(const std::string& name, const std::function<State()>& make) {
-  Path path = context_.folder / name;
+  Path path = context_.folder / (name + (engine_.can().contains("drafts") ? " with drafts" : ""));
   if (exists(path)) return path;
-  const State state = make();
-  SnapshotWriter writer(path, context_.owner, state.position);
-  for (const Bytes piece : ViewPieces(state)) writer.Write(piece);
-  writer.Commit();
+  State state = make();
+  // A build without drafts does not know the format that has their rows.
+  if (!engine_.can().contains("drafts")) state.draft_rows.clear();
+  WriteSnapshot(path, context_.owner, state);
   return path;
 }
 
@@ -218,6 +219,7 @@ void TimedEngine::PlantAnchor(const RunInput& input) {
   std::mutex turn;
   LiveState state(config_, *backend, turn);
   state.Write(context_.expected_results.Base(input));
+  if (!engine_.can().contains("drafts")) state.WriteDraftRows({});
   const Logger log = [](const std::string& line) {
     if (line.find("NOT-SAVED") != std::string::npos) throw ResourceError(line);
   };
@@ -290,16 +292,16 @@ std::vector<float> TimedEngine::TimeFeeds(const RunInput& input, Sample& sample)
 // A server decodes only tokens of its own choice, so the expected logits follow those. Its time
 // includes whatever part of the base it computes again.
 void TimedEngine::TimeReply(RunInput input, const EngineTraits& traits, Sample& sample) {
+  // A first reply warms the decode steps.
+  engine_.GenerateAll(std::array{ReplyRequest{input.tokens, 2}});
   engine_.Prompt(input.before, nullptr);
   std::vector<int32_t> prompt = input.before;
   prompt.push_back(input.tokens.front());
-  std::vector<float> logits;
-  const GenerateOptions options{.max_tokens = std::ssize(input.tokens),
-                                .on_logits = [&](std::span<const float> row) {
-                                  logits.insert(logits.end(), row.begin(), row.end());
-                                }};
-  Generation reply;
-  Time(sample, [&] { reply = engine_.Generate(prompt, options, nullptr).value(); });
+  std::vector<GreedyReply> replies;
+  Time(sample, [&] {
+    replies = engine_.GenerateAll(std::array{ReplyRequest{prompt, std::ssize(input.tokens)}});
+  });
+  const auto& [reply, logits] = replies.front();
   sample.reused = reply.reused;
   sample.computed = input.end() - reply.reused;
   std::copy(reply.tokens.begin(), reply.tokens.end() - 1, input.tokens.begin() + 1);
@@ -410,6 +412,11 @@ Sample TimedEngine::Run(const RunInput& input, const EngineTraits& traits) {
   // The harness's own long work comes first, so that the engine is not left to cool.
   context_.expected_results.Expect(input);
   Warm(input);
+  if (input.label.kind == RowKind::kBatch || input.label.kind == RowKind::kSpeculative) {
+    input.label.kind == RowKind::kBatch ? TimeBatch(input, traits, sample)
+                                        : TimeSpeculation(input, traits, sample);
+    return sample;
+  }
   const bool prompts = Prompts(input.label);
   if (input.from_nothing()) {
     engine_.Reset();

@@ -34,11 +34,14 @@ struct BenchContext {
 // Whether runs of this row go through `prompt`, with an engine of these abilities.
 bool GoesByPrompt(const RowLabel& label, const std::set<std::string>& can);
 
+// What runs of this row ask for when the engine opens.
+SlotLimits LimitsOf(const RowLabel& label);
+
 class TimedEngine {
  public:
   // Starts the launcher's command in the launcher's environment. Its store is a copy of `primed`,
   // or empty.
-  explicit TimedEngine(const BenchContext& context, const Path& primed = {});
+  TimedEngine(const BenchContext& context, const Path& primed, const SlotLimits& limits);
 
   const RemoteSubject& engine() const { return engine_; }
   // Tries a snapshot and a prompt. Throws an EngineBroke if a snapshot is lockstep's, but not of
@@ -68,6 +71,10 @@ class TimedEngine {
   std::vector<float> TimePrompt(const RunInput& input, Sample& sample);
   std::vector<float> TimeFeeds(const RunInput& input, Sample& sample);
   void TimeReply(RunInput input, const EngineTraits& traits, Sample& sample);
+  // These three are in timed_batches.cc.
+  std::string WhyUnableInSlots(const RowLabel& label) const;
+  void TimeBatch(const RunInput& input, const EngineTraits& traits, Sample& sample);
+  void TimeSpeculation(const RunInput& input, const EngineTraits& traits, Sample& sample);
   void TimeSnapshot(const RunInput& input, const EngineTraits& traits, Sample& sample);
   void TimeAgent(const RunInput& input, const EngineTraits& traits, Sample& sample);
   void Check(const RunInput& input, const EngineTraits& traits, std::span<const float> logits,

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <cmath>
+
 #include "base/units.h"
 #include "faults/faults.h"
 
@@ -28,6 +30,13 @@ void BenchFlags::Add(CLI::App& app, const std::string& repeats_help) {
   app.add_option("--contexts", contexts,
                  fmt::format("Where the rows end: fed, unless they end in :planted; {} by default",
                              fmt::join(usual, ",")))
+      ->delimiter(',');
+  app.add_option("--sequences", sequences,
+                 fmt::format("Sequences in the row batch; {} by default",
+                             fmt::join(options.sequences, ",")))
+      ->delimiter(',');
+  app.add_option("--acceptance", acceptances,
+                 "The share of guesses that stay in the row speculative; 0.6 by default")
       ->delimiter(',');
   app.add_option("--tokens", tokens,
                  fmt::format("New tokens in a replay; by default {}, or the longest block",
@@ -72,6 +81,24 @@ BenchOptions BenchFlags::Options(const Config& config, const Knobs& knobs,
     chosen.blocks.push_back(count(block, "--blocks", kMaxContext));
   if (!blocks.empty())
     chosen.sizes.tokens = std::max(chosen.sizes.tokens, std::ranges::max(chosen.blocks));
+  const auto demand_row = [&](RowKind kind, const char* flag) {
+    if (std::ranges::count(chosen.kinds, kind) == 0)
+      Refuse("{}: it is for the row {}, which --rows does not name", flag, Name(kind));
+  };
+  if (!sequences.empty()) {
+    demand_row(RowKind::kBatch, "--sequences");
+    chosen.sequences.clear();
+  }
+  for (const std::string& size : sequences)
+    chosen.sequences.push_back(count(size, "--sequences", kMostSlotLimits.slots));
+  if (!acceptances.empty()) {
+    demand_row(RowKind::kSpeculative, "--acceptance");
+    chosen.acceptance_percents.clear();
+  }
+  for (const double share : acceptances) {
+    if (!(share >= 0 && share <= 1)) Refuse("--acceptance: {} is not between 0 and 1", share);
+    chosen.acceptance_percents.push_back(std::llround(100 * share));
+  }
   if (!tokens.empty()) chosen.sizes.tokens = count(tokens, "--tokens", kMaxContext);
   if (!steps.empty()) chosen.sizes.steps = count(steps, "--steps", 4096);
   if (!repeats.empty()) chosen.repeats = count(repeats, "--repeats", 10000);

@@ -26,7 +26,8 @@ struct BenchFlags {
   ModelFlags model;
   EngineFlags engine;
   ReportFlags reports{"."};
-  std::vector<std::string> rows, blocks, contexts;
+  std::vector<std::string> rows, blocks, contexts, sequences;
+  std::vector<double> acceptances;
   std::string tokens, steps, repeats, seed, fault;
 };
 

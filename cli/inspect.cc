@@ -64,6 +64,12 @@ void DescribeMemory(const Config& config, int64_t context, const Knobs& knobs, T
     weight_bytes += layout.values.bytes + layout.scales.bytes;
   });
   add("weights", weight_bytes, ", mapped and read on demand");
+  DraftWeights draft;
+  int64_t draft_bytes = 0;
+  ForEachDraftWeight(config, draft, [&](const WeightLayout& layout, const Matrix& /*matrix*/) {
+    draft_bytes += layout.values.bytes + layout.scales.bytes;
+  });
+  if (draft_bytes > 0) add("draft weights", draft_bytes, ", besides those, and all on rank 0");
   const std::vector<int64_t> starts = ShardStarts(knobs.shards, config.experts, RanksOf(knobs));
   for (size_t rank = 0; rank + 1 < starts.size() && (starts.size() > 2 || knobs.backend != "cpu");
        ++rank) {
@@ -83,6 +89,8 @@ void DescribeMemory(const Config& config, int64_t context, const Knobs& knobs, T
   std::map<PieceKind, int64_t> by_kind;
   for (const Piece& piece : StatePieces(config, context)) by_kind[piece.kind] += piece.bytes();
   for (const auto& [kind, bytes] : by_kind) add("  " + Name(kind), bytes);
+  if (config.has_draft())
+    add("context rows", DraftBytes(config, context), " more for each sequence, for drafts");
 }
 
 Config DescribeFiles(const std::string& model, const Knobs& knobs, Table& table) {
@@ -123,6 +131,14 @@ Action InspectCommand(CLI::App& app) {
              config.max_context);
     }
     DescribeShape(config, table);
+    const DraftConfig& draft = config.draft;
+    table.push_back(
+        {"draft head",
+         config.has_draft()
+             ? fmt::format("{} stages that make {} guesses, with {} of {} experts", draft.stages,
+                           draft.places, draft.experts_per_token, draft.experts)
+         : config.why_no_draft.empty() ? "none"
+                                       : "left out: " + config.why_no_draft});
     DescribeMemory(config, context, knobs, table);
     fmt::print("{}", Columns(table));
     return Verdict::kPass;

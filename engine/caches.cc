@@ -4,14 +4,14 @@
 
 namespace lockstep {
 
-Caches::Caches(const Config& config, Backend& backend) {
+Caches::Caches(const Config& config, Backend& backend, int64_t max_reject) {
   for (const Piece& piece : StatePieces(config, config.max_context)) {
     if (piece.kind == PieceKind::kTokens) continue;
     const int64_t ratio = config.layers[piece.layer].ratio;
     const int64_t ring_rows = piece.kind == PieceKind::kWindow      ? config.window
                               : piece.kind == PieceKind::kOpenGroup ? ratio
                                                                     : 0;
-    const int64_t rows = ring_rows > 0 ? ring_rows : piece.rows;
+    const int64_t rows = ring_rows > 0 ? ring_rows + max_reject : piece.rows;
     Owned& table = tables_[{piece.layer, piece.kind}];
     table.memory = backend.Reserve(rows * piece.row_bytes());
     table.rows = {table.memory->data(), rows, piece.row_bytes(), piece.row_bytes()};

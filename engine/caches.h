@@ -17,7 +17,8 @@ namespace lockstep {
 // context, so growing never moves a row. Nothing is ever cleared: a plan names only valid rows.
 class Caches {
  public:
-  Caches(const Config& config, Backend& backend);
+  // Rings and open groups get a spare slot for each token that may be rejected.
+  Caches(const Config& config, Backend& backend, int64_t max_reject = 0);
 
   // Makes room for a sequence of this many tokens.
   void Commit(int64_t tokens);

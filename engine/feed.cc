@@ -13,57 +13,89 @@ void MakeRoom(Runtime& runtime, LiveState& state, int64_t end, int64_t count, Lo
   runtime.workspace.Fit(chunk, LogitRows(logits, chunk));
 }
 
-std::vector<float> FeedTokens(Runtime& runtime, LiveState& state, std::span<const int32_t> tokens,
-                              const FeedOptions& options) {
-  const Config& config = runtime.config;
+Feed::Feed(Runtime& runtime, LiveState& state, std::span<const int32_t> tokens, Logits logits,
+           Tap* tap)
+    : state_(state), tokens_(tokens), wanted_(logits), tap_(tap) {
+  CheckBlock(runtime.config, state.position(), tokens);
+  logits_.resize(LogitRows(logits, left()) * runtime.config.vocab);
+  state.Commit(state.position() + left());
+  change_.emplace(state, left());
+}
 
-  CheckBlock(config, state.position(), tokens);
-  const int64_t start = state.position();
-  const int64_t count = std::ssize(tokens);
-  int64_t end = start + count;
-  int64_t logit_rows = LogitRows(options.logits, count);
-  const int64_t longest = std::min({count, options.block, runtime.knobs.chunk_tokens});
-
-  std::vector<float> logits(logit_rows * config.vocab);
-  std::vector<int32_t> recent = state.history();  // Then each block's tokens.
-  recent.reserve(config.ngram + longest);
-  MakeRoom(runtime, state, end, longest, options.logits);
-
-  std::span<uint8_t> unfilled = WritableBytesOf(logits);
-  const auto run_block = [&](int64_t done, int64_t length) {
-    const BlockPlan plan = runtime.planner(config, {start + done, length, end, end - logit_rows});
-    recent.insert(recent.end(), tokens.begin() + done, tokens.begin() + done + length);
-    {
-      const std::scoped_lock lock(runtime.turn);
-      const Block block{runtime.model,     runtime.experts, *runtime.backend,
-                        runtime.workspace, state.caches(),  plan,
-                        options.tap};
-      UploadInputs(block, std::span(recent).last(plan.lookback + length));
-      const bool may_capture = runtime.knobs.uses_graphs() &&
-                               length <= runtime.knobs.replay_block && options.tap == nullptr &&
-                               !runtime.experts.sharded();
-      may_capture ? state.graphs().Run(block.backend, plan, [&] { Forward(block); })
-                  : Forward(block);
-      const op::PackedOut made = block.workspace.logits.As<uint8_t>();
-      block.backend.Download(made.data, unfilled.first(made.count * made.width));
-      unfilled = unfilled.subspan(made.count * made.width);
+void Feed::Run(Runtime& runtime, std::vector<Block> blocks) {
+  for (auto next = blocks.begin(); next != blocks.end();) {
+    std::vector<Block> pass;
+    int64_t room = runtime.knobs.chunk_tokens;
+    while (next != blocks.end() && room > 0 && std::ssize(pass) < kMaxSegments) {
+      const int64_t length = std::min(next->length, room);
+      pass.push_back({next->feed, length});
+      room -= length;
+      if ((next->length -= length) == 0) ++next;
     }
-    recent.erase(recent.begin(), recent.end() - std::min(std::ssize(recent), config.ngram - 1));
-  };
-  state.Advance(count, [&] {
-    for (int64_t at = start; at < end;) {
-      const int64_t length = std::min(longest, end - at);
-      run_block(at - start, length);
-      at += length;
-      const bool goes_on = !options.after_block || options.after_block(length);
-      if (goes_on || at + LateLayersReach(config) >= end) continue;
-      end = at + LateLayersReach(config);
-      logit_rows = 0;
-    }
-    return LiveState::Reached{end, std::move(recent)};
-  });
-  logits.resize(logit_rows * config.vocab);
-  return logits;
+    RunPass(runtime, pass);
+  }
+}
+
+void Feed::RunPass(Runtime& runtime, std::span<const Block> blocks) {
+  std::vector<BlockPlan> plans;
+  plans.reserve(blocks.size());
+  for (const Block& block : blocks)
+    plans.push_back(runtime.seams.planner(runtime.config, block.feed->Request(block.length)));
+
+  const std::scoped_lock lock(runtime.turn);
+  runtime.seams.pass(plans);
+  std::vector<std::vector<int32_t>> tokens(blocks.size());
+  std::vector<Segment> segments;
+  segments.reserve(blocks.size());
+  for (size_t i = 0; i < blocks.size(); ++i) {
+    const Feed& feed = *blocks[i].feed;
+    tokens[i] = feed.TokensOf(plans[i]);
+    segments.push_back(
+        {plans[i], feed.state_.caches(), feed.state_.draft_caches(), tokens[i], feed.tap_});
+  }
+  runtime.Run({runtime.model, runtime.config, runtime.model.weights, runtime.experts,
+               *runtime.backend, runtime.workspace, segments},
+              blocks.front().feed->state_.graphs());
+
+  const float* made = runtime.workspace.logits.data;
+  for (size_t i = 0; i < blocks.size(); ++i) {
+    Feed& feed = *blocks[i].feed;
+    const int64_t count = (plans[i].length - plans[i].first_logit) * runtime.config.vocab;
+    const std::span to = std::span(feed.logits_).subspan(feed.logits_filled_, count);
+    runtime.backend->Download(made, WritableBytesOf(to));
+    made += count;
+    feed.logits_filled_ += count;
+    feed.done_ += blocks[i].length;
+  }
+}
+
+BlockRequest Feed::Request(int64_t length) const {
+  const int64_t count = std::ssize(tokens_);
+  const int64_t end = state_.position() + count;
+  return {state_.position() + done_, length, end, end - LogitRows(wanted_, count),
+          state_.max_reject()};
+}
+
+std::vector<int32_t> Feed::TokensOf(const BlockPlan& plan) const {
+  const int64_t own = std::min(plan.lookback, done_);
+  std::vector<int32_t> tokens(state_.history().end() - (plan.lookback - own),
+                              state_.history().end());
+  tokens.insert(tokens.end(), tokens_.begin() + done_ - own, tokens_.begin() + done_ + plan.length);
+  return tokens;
+}
+
+void Feed::EndSoon() {
+  const int64_t reach = LateLayersReach(state_.config());
+  if (reach >= left()) return;
+  tokens_ = tokens_.first(done_ + reach);
+  wanted_ = Logits::kNone;
+  logits_.clear();
+}
+
+std::vector<float> Feed::Finish() {
+  LOCKSTEP_ASSERT(left() == 0);
+  change_.value().Complete(tokens_, wanted_ == Logits::kAll);
+  return std::move(logits_);
 }
 
 }  // namespace lockstep

@@ -1,37 +1,82 @@
 #include "engine/forward.h"
 
+#include <algorithm>
+
 #include "engine/watcher.h"
 
 namespace lockstep {
 namespace {
 
-// What a layer skips is always the start of the block. So each step names the tokens that it works
+// A segment, and where its part of the buffers lies.
+struct Part {
+  const Segment& segment;
+  int64_t number;
+  int64_t end;  // One past its last row.
+
+  int64_t length() const { return segment.plan.length; }
+  // Those of its rows that are among the last `count` of the pass, which has `total`.
+  int64_t Among(int64_t count, int64_t total) const {
+    return std::min(length(), end - (total - count));
+  }
+  // Its last `count` rows of a buffer.
+  template <typename T>
+  Rows<T> Last(const Rows<T>& buffer, int64_t count) const {
+    return buffer.First(end).Last(count);
+  }
+};
+
+std::vector<Part> PartsOf(const Pass& pass) {
+  std::vector<Part> parts;
+  parts.reserve(pass.segments.size());
+  int64_t end = 0;
+  for (const Segment& segment : pass.segments)
+    parts.push_back({segment, std::ssize(parts), end += segment.plan.length});
+  return parts;
+}
+
+// Leaves the rows packed, as a ring holds them. `x8` has been through Q8.
+void MakeWindowRows(const Pass& pass, const AttentionWeights& weights, const op::In& x8,
+                    const op::Out& turns) {
+  const op::Out rows = pass.workspace.window.Last(x8.count);
+  pass.backend.Run(op::Product{weights.wkv, 1, true, x8, rows});
+  pass.backend.Run(op::Norm{weights.kv_norm, static_cast<float>(pass.config.norm_eps), rows, rows});
+  pass.backend.Run(op::Rotate{turns.Last(rows.count), rows.width, false, rows});
+  pass.backend.Run(op::Pack{Quantiser::kQ8, rows, pass.workspace.packed_window.Last(rows.count)});
+}
+
+// What a layer skips is always the start of the pass. So each step names the tokens that it works
 // on by their count, and takes that many rows from the end of its buffers.
 class LayerPass {
  public:
-  LayerPass(const Block& block, int64_t layer)
-      : block_(block),
-        c_(block.model.config),
-        w_(block.workspace),
+  LayerPass(const Pass& pass, std::span<const Part> parts, int64_t layer)
+      : pass_(pass),
+        parts_(parts),
+        c_(pass.config),
+        w_(pass.workspace),
         n_(layer),
         layer_(c_.layers[layer]),
-        weights_(block.model.weights.layers[layer]),
-        watcher_(block, layer),
-        inputs_(block.plan.length - block.plan.layers[layer].first_input),
-        rows_(block.plan.length - block.plan.layers[layer].first_row),
-        queries_(block.plan.length - block.plan.layers[layer].first_query) {}
+        weights_(pass.weights.layers[layer]),
+        watcher_(pass, layer),
+        length_(parts.back().end),
+        inputs_(length_ - pass.first_plan().layers[layer].first_input),
+        rows_(length_ - pass.first_plan().layers[layer].first_row),
+        queries_(length_ - pass.first_plan().layers[layer].first_query) {}
 
   void RunLayer() const {
     if (inputs_ == 0) return;
     watcher_.See(Stage::kStreamIn, w_.stream.Last(inputs_));
     if (layer_.engram != kNone) AddEngram();
+    KeepInputForDrafts();
 
     ReadStream(weights_.around_attention, inputs_, Stage::kAttnIn);
     if (layer_.is_kv_source) Compress();
-    if (rows_ > 0) MakeWindowRows();
-    if (queries_ > 0) Attention();
-    if (rows_ > 0) CommitWindowRows();
+    if (rows_ == 0) return;
+    Run(op::Quantise{w_.x.Last(rows_), w_.x8.Last(rows_)});
+    MakeWindowRows(pass_, weights_.attention, w_.x8.Last(rows_), turns());
+    if (queries_ > 0) MakeQueries();
+    for (const Part& part : parts_) Attend(part);
     if (queries_ == 0) return;
+    ProjectHeads();
     WriteStream(weights_.around_attention, Stage::kAttnOut,
                 {Stage::kAttnPre, Stage::kAttnPost, Stage::kAttnComb});
 
@@ -42,7 +87,7 @@ class LayerPass {
   }
 
  private:
-  void Run(const op::Op& operation) const { block_.backend.Run(operation); }
+  void Run(const op::Op& operation) const { pass_.backend.Run(operation); }
 
   // `x` must already have been through Q8 if the weight is quantised.
   void Lin(const Matrix& weight, const op::In& x, const op::Out& y) const {
@@ -50,14 +95,23 @@ class LayerPass {
   }
   void Norm(const Matrix& gain, const op::Out& x) const { Run(op::Norm{gain, eps(), x, x}); }
   void Quantise(const op::Out& x) const { Run(op::Quantise{x, x}); }
+  const op::Out& turns() const { return layer_.ratio > 0 ? w_.compressed_turns : w_.window_turns; }
   void Rotate(const op::Out& heads, int64_t head_dim, bool back = false) const {
-    const op::Out& turns = layer_.ratio > 0 ? w_.compressed_turns : w_.window_turns;
-    Run(op::Rotate{turns.Last(heads.count), head_dim, back, heads});
+    Run(op::Rotate{turns().Last(heads.count), head_dim, back, heads});
   }
   float eps() const { return static_cast<float>(c_.norm_eps); }
-  op::Index Last(const op::IdsOut& list, int64_t count) const { return list.Last(count).data; }
-  op::PackedOut OfSource(PieceKind kind) const {
-    return block_.caches.Table(c_.kv_sources[layer_.kv_source], kind);
+  op::PackedOut OfSource(const Part& part, PieceKind kind) const {
+    return part.segment.caches.Table(c_.kv_sources[layer_.kv_source], kind);
+  }
+  int64_t GroupsOf(const Part& part) const { return DivideUp(part.length(), layer_.ratio); }
+
+  void KeepInputForDrafts() const {
+    const auto target = std::ranges::find(c_.draft.targets, n_);
+    const int64_t count = length_ - pass_.first_plan().first_context;
+    if (target == c_.draft.targets.end() || count == 0) return;
+    Run(op::Read{
+        w_.stream.Last(count), op::In{pass_.model.mean_reading, count, c_.copies, 0},
+        w_.main.Last(count).Columns((target - c_.draft.targets.begin()) * c_.hidden, c_.hidden)});
   }
 
   void AddEngram() const {
@@ -97,7 +151,8 @@ class LayerPass {
   void Compress() const {
     const CompressorWeights& weights = weights_.compressor;
     const Workspace::SourceInputs& source = w_.sources[layer_.kv_source];
-    const int64_t groups = DivideUp(block_.plan.length, layer_.ratio);
+    int64_t groups = 0;
+    for (const Part& part : parts_) groups += GroupsOf(part);
     const op::Out latents = w_.latents.First(groups);
     const op::Out keys = w_.keys.First(groups);
     if (layer_.ratio == 1) {
@@ -110,14 +165,19 @@ class LayerPass {
     Norm(weights.k_norm, keys);
 
     const op::Out turns = w_.group_turns.First(groups);
-    Run(op::Turns{source.row_positions.data, block_.model.compressed_frequencies, turns});
+    Run(op::Turns{source.row_positions.data, pass_.model.compressed_frequencies, turns});
     const auto keep = [&](const op::Out& rows, Quantiser quantiser, const op::PackedOut& packed,
                           PieceKind kind, Stage stage) {
       Run(op::Rotate{turns, rows.width, false, rows});
       Run(op::Pack{quantiser, rows, packed});
-      Run(op::Scatter{packed, source.rows.data, OfSource(kind)});
-      watcher_.SeePacked(stage, quantiser, rows.width, packed,
-                         block_.plan.sources[layer_.kv_source].rows);
+      int64_t first = 0;
+      for (const Part& part : parts_) {
+        const op::PackedOut own = packed.From(first).First(GroupsOf(part));
+        Run(op::Scatter{own, source.rows[first], OfSource(part, kind)});
+        watcher_.SeePacked(part.segment, stage, quantiser, rows.width, own,
+                           part.segment.plan.sources[layer_.kv_source].rows);
+        first += own.count;
+      }
     };
     keep(keys, Quantiser::kQ4k, w_.packed_keys.First(groups), PieceKind::kIndexKeys,
          Stage::kIndexK);
@@ -127,33 +187,22 @@ class LayerPass {
 
   void PoolGroups(const Workspace::SourceInputs& source, const op::Out& averages) const {
     const int64_t d = c_.head_dim;
-    const op::PackedOut open = OfSource(PieceKind::kOpenGroup);
-    const op::IdsOut members = source.members.First(averages.count * layer_.ratio);
+    const op::IdsOut members = source.members.Reshaped(layer_.ratio);
     Run(op::Product{weights_.compressor.wkv, 1, false, w_.x, w_.v_and_g.Columns(0, d)});
     Run(op::Product{weights_.compressor.wgate, 1, false, w_.x, w_.v_and_g.Columns(d, d)});
-    Run(op::Pool{w_.v_and_g, open.As<float>(), members.Reshaped(layer_.ratio), averages});
-    Run(op::Scatter{w_.v_and_g.As<uint8_t>(), source.open_slots.data, open});
+    int64_t first = 0;
+    for (const Part& part : parts_) {
+      const op::PackedOut open = OfSource(part, PieceKind::kOpenGroup);
+      const op::Out own = part.Last(w_.v_and_g, part.length());
+      const int64_t groups = GroupsOf(part);
+      Run(op::Pool{own, open.As<float>(), members.From(first).First(groups),
+                   averages.From(first).First(groups)});
+      Run(op::Scatter{own.As<uint8_t>(), part.Last(source.open_slots, own.count).data, open});
+      first += groups;
+    }
   }
 
-  // Leaves them packed for the ring, and unpacked at the end of the joined rows.
-  void MakeWindowRows() const {
-    const op::Out rows = w_.window.Last(rows_);
-    const op::PackedOut packed = w_.packed_window.Last(rows_);
-    Run(op::Quantise{w_.x.Last(rows_), w_.x8.Last(rows_)});
-    Lin(weights_.attention.wkv, w_.x8.Last(rows_), rows);
-    Norm(weights_.attention.kv_norm, rows);
-    Rotate(rows, c_.head_dim);
-    Run(op::Pack{Quantiser::kQ8, rows, packed});
-    Run(op::Unpack{Quantiser::kQ8, packed, nullptr, rows});
-    watcher_.See(Stage::kWindowKv, rows);
-  }
-
-  void CommitWindowRows() const {
-    Run(op::Scatter{w_.packed_window.Last(rows_), Last(w_.ring_slots, rows_),
-                    block_.caches.Table(n_, PieceKind::kWindow)});
-  }
-
-  void Attention() const {
+  void MakeQueries() const {
     const AttentionWeights& weights = weights_.attention;
     const op::Out qr = w_.qr.Last(queries_);
     const op::Out heads = w_.heads.Last(queries_);
@@ -164,21 +213,42 @@ class LayerPass {
     Rotate(heads, c_.head_dim);
     watcher_.See(Stage::kQ, heads);
     if (layer_.is_index_source) Pick(qr);
+  }
 
-    if (block_.plan.length - queries_ < c_.window - 1) {
-      Run(op::Unpack{Quantiser::kQ8, block_.caches.Table(n_, PieceKind::kWindow),
-                     w_.history_slots.data, w_.window.First(c_.window - 1)});
+  // The segments take turns in the buffer of joined rows.
+  void Attend(const Part& part) const {
+    const int64_t rows = part.Among(rows_, length_);
+    const int64_t queries = part.Among(queries_, length_);
+    if (rows == 0) return;
+    const int64_t history = c_.window - 1;
+    const op::Out joined = w_.window.First(history + part.length());
+    const op::PackedOut packed = part.Last(w_.packed_window, rows);
+    const op::PackedOut ring = part.segment.caches.Table(n_, PieceKind::kWindow);
+    Run(op::Unpack{Quantiser::kQ8, packed, nullptr, joined.Last(rows)});
+    watcher_.See(part.segment, Stage::kWindowKv, joined.Last(rows));
+    if (queries > 0) {
+      if (part.length() - queries < history) {
+        Run(op::Unpack{Quantiser::kQ8, ring, w_.history_slots[part.number * history],
+                       joined.First(history)});
+      }
+      const bool compressed = layer_.ratio > 0;
+      Run(op::Attend{weights_.attention.sink, joined, part.Last(w_.window_begin, queries).data,
+                     part.Last(w_.window_end, queries).data,
+                     compressed ? OfSource(part, PieceKind::kCompressedRows) : op::PackedOut{},
+                     compressed ? part.Last(w_.picks, queries) : op::IdsOut{},
+                     part.Last(w_.heads, queries)});
     }
-    const bool compressed = layer_.ratio > 0;
-    Run(op::Attend{weights.sink, w_.window, Last(w_.window_begin, queries_),
-                   Last(w_.window_end, queries_),
-                   compressed ? OfSource(PieceKind::kCompressedRows) : op::PackedOut{},
-                   compressed ? w_.picks.Last(queries_) : op::IdsOut{}, heads});
+    Run(op::Scatter{packed, part.Last(w_.ring_slots, rows).data, ring});
+  }
+
+  void ProjectHeads() const {
+    const AttentionWeights& weights = weights_.attention;
+    const op::Out heads = w_.heads.Last(queries_);
     Rotate(heads, c_.head_dim, true);
     watcher_.See(Stage::kAttnHeads, heads);
 
     const op::Out low_rank = w_.low_rank.Last(queries_);
-    if (block_.model.revision == Revision::k1017) Quantise(heads);
+    if (pass_.model.revision == Revision::k1017) Quantise(heads);
     Run(op::Product{weights.wo_a, c_.o_groups, true, heads, low_rank});
     Quantise(low_rank);
     Lin(weights.wo_b, low_rank, w_.y.Last(queries_));
@@ -187,19 +257,24 @@ class LayerPass {
   void Pick(const op::In& qr) const {
     using Candidates = op::Pick::Candidates;
     const op::Out queries = w_.index_queries.Last(queries_);
-    const op::PackedOut packed = w_.packed_queries.Last(queries_ * c_.index_heads);
     const op::Out margins = w_.index_margins.Last(queries_);
     Lin(weights_.indexer.wq_b, qr, queries);
     Rotate(queries, c_.index_dim);
-    Run(op::Pack{Quantiser::kQ4k, queries.Reshaped(c_.index_dim), packed});
+    Run(op::Pack{Quantiser::kQ4k, queries.Reshaped(c_.index_dim),
+                 w_.packed_queries.Last(queries_ * c_.index_heads)});
     Lin(weights_.indexer.weights_proj, w_.x.Last(queries_), w_.head_weights.Last(queries_));
     const Candidates mode = layer_.makes_candidates  ? Candidates::kMake
                             : layer_.uses_candidates ? Candidates::kUse
                                                      : Candidates::kIgnore;
-    Run(op::Pick{packed, w_.head_weights.Last(queries_), OfSource(PieceKind::kIndexKeys),
-                 c_.index_dim, Last(w_.sources[layer_.kv_source].visible, queries_), mode,
-                 c_.candidate_block_size, w_.candidates.Last(queries_), w_.picks.Last(queries_),
-                 margins});
+    for (const Part& part : parts_) {
+      const int64_t count = part.Among(queries_, length_);
+      if (count == 0) continue;
+      Run(op::Pick{w_.packed_queries.First(part.end * c_.index_heads).Last(count * c_.index_heads),
+                   part.Last(w_.head_weights, count), OfSource(part, PieceKind::kIndexKeys),
+                   c_.index_dim, part.Last(w_.sources[layer_.kv_source].visible, count).data, mode,
+                   c_.candidate_block_size, part.Last(w_.candidates, count),
+                   part.Last(w_.picks, count), part.Last(w_.index_margins, count)});
+    }
     if (layer_.makes_candidates) {
       watcher_.See(Stage::kCandidateBlocks, w_.candidates.Last(queries_));
       watcher_.See(Stage::kCandidateMargin, margins.Columns(2, 1));
@@ -238,56 +313,122 @@ class LayerPass {
 
     const int64_t slots = queries_ * c_.experts_per_token;
     const op::Out routed = w_.routed.First(slots);
-    block_.experts.Run(
+    pass_.experts.Run(
         n_, {x8, w_.slot_bounds, w_.slot_tokens.First(slots), w_.slot_weights.First(slots),
              w_.gated.First(slots), w_.up.First(slots), routed});
     Run(op::SumExperts{routed, w_.slots.Last(queries_), y});
   }
 
-  const Block& block_;
+  const Pass& pass_;
+  std::span<const Part> parts_;
   const Config& c_;
   const Workspace& w_;
   int64_t n_;
   const LayerConfig& layer_;
   const LayerWeights& weights_;
   Watcher watcher_;
+  int64_t length_;
   int64_t inputs_;
   int64_t rows_;
   int64_t queries_;
 };
 
-void Begin(const Block& block) {
-  const Workspace& w = block.workspace;
-  const int64_t first = block.plan.layers.front().first_input;
-  block.backend.Run(op::Embed{block.model.weights.embed, w.tokens[first], w.stream.From(first),
-                              w.reading.From(first)});
-  block.backend.Run(
-      op::Turns{w.positions[first], block.model.window_frequencies, w.window_turns.From(first)});
-  if (block.model.config.kv_sources.empty()) return;
-  block.backend.Run(op::Turns{w.positions[first], block.model.compressed_frequencies,
-                              w.compressed_turns.From(first)});
+void Begin(const Pass& pass, int64_t first) {
+  const Workspace& w = pass.workspace;
+  pass.backend.Run(
+      op::Embed{pass.weights.embed, w.tokens[first], w.stream.From(first), w.reading.From(first)});
+  pass.backend.Run(
+      op::Turns{w.positions[first], pass.model.window_frequencies, w.window_turns.From(first)});
+  if (pass.config.kv_sources.empty()) return;
+  pass.backend.Run(op::Turns{w.positions[first], pass.model.compressed_frequencies,
+                             w.compressed_turns.From(first)});
 }
 
-void End(const Block& block) {
-  const Workspace& w = block.workspace;
-  const Weights& weights = block.model.weights;
-  const Watcher watcher(block, kNone);
-  const op::Out stream = w.stream.Last(w.logits.count);
+// Brings the rows whose logits are wanted together, with one operation for each run of them.
+void ReadWantedRows(const Pass& pass, std::span<const Part> parts, op::Out to) {
+  const Workspace& w = pass.workspace;
+  int64_t run = 0;
+  for (const Part& part : parts) {
+    run += part.length() - part.segment.plan.first_logit;
+    const bool goes_on =
+        &part != &parts.back() && parts[part.number + 1].segment.plan.first_logit == 0;
+    if (run == 0 || goes_on) continue;
+    pass.backend.Run(op::Read{part.Last(w.stream, run), part.Last(w.reading, run), to.First(run)});
+    to = to.From(std::exchange(run, 0));
+  }
+}
+
+void End(const Pass& pass, std::span<const Part> parts) {
+  const Workspace& w = pass.workspace;
   const op::Out x = w.x.Last(w.logits.count);
-  watcher.See(Stage::kFinalStream, stream);
-  block.backend.Run(op::Read{stream, w.reading.Last(x.count), x});
-  block.backend.Run(op::Norm{weights.norm, static_cast<float>(block.model.config.norm_eps), x, x});
-  watcher.See(Stage::kFinalHidden, x);
-  block.backend.Run(op::Product{weights.head, 1, false, x, w.logits});
-  watcher.See(Stage::kLogits, w.logits);
+  ReadWantedRows(pass, parts, x);
+  pass.backend.Run(op::Norm{pass.weights.norm, static_cast<float>(pass.config.norm_eps), x, x});
+  pass.backend.Run(op::Product{pass.weights.head, 1, false, x, w.logits});
+  const Watcher watcher(pass, kNone);
+  int64_t first = 0;
+  for (const Part& part : parts) {
+    const int64_t count = part.length() - part.segment.plan.first_logit;
+    watcher.See(part.segment, Stage::kFinalStream, part.Last(w.stream, count));
+    watcher.See(part.segment, Stage::kFinalHidden, x.From(first).First(count));
+    watcher.See(part.segment, Stage::kLogits, w.logits.From(first).First(count));
+    first += count;
+  }
+}
+
+// For the last `count` tokens of the pass.
+void MakeContextRows(const Pass& pass, std::span<const Part> parts, int64_t count) {
+  const Workspace& w = pass.workspace;
+  const DraftWeights& weights = pass.model.draft;
+  const op::Out main = w.main.Last(count);
+  const op::Out x = w.x.Last(count);
+  pass.backend.Run(op::Quantise{main, main});
+  pass.backend.Run(op::Product{weights.main_proj, 1, true, main, x});
+  pass.backend.Run(op::Norm{weights.main_norm, static_cast<float>(pass.config.norm_eps), x, x});
+  pass.backend.Run(op::Quantise{x, x});
+  for (int64_t s = 0; s < pass.config.draft.stages; ++s) {
+    MakeWindowRows(pass, weights.stages.layers[s].attention, x, w.window_turns);
+    for (const Part& part : parts) {
+      const int64_t own = part.Among(count, parts.back().end);
+      if (own == 0) continue;
+      pass.backend.Run(op::Scatter{part.Last(w.packed_window, own),
+                                   part.Last(w.context_slots, own).data,
+                                   part.segment.draft_caches->Table(s, PieceKind::kWindow)});
+    }
+  }
 }
 
 }  // namespace
 
-void Forward(const Block& block) {
-  if (block.plan.layers.front().first_input < block.plan.length) Begin(block);
-  for (int64_t n = 0; n < block.model.config.layer_count(); ++n) LayerPass(block, n).RunLayer();
-  if (block.plan.first_logit < block.plan.length) End(block);
+int64_t Pass::length() const {
+  int64_t rows = 0;
+  for (const Segment& segment : segments) rows += segment.plan.length;
+  return rows;
+}
+
+int64_t Pass::logit_rows() const {
+  int64_t rows = 0;
+  for (const Segment& segment : segments) rows += segment.plan.length - segment.plan.first_logit;
+  return rows;
+}
+
+void Forward(const Pass& pass) {
+  const std::vector<Part> parts = PartsOf(pass);
+  const BlockPlan& first = pass.first_plan();
+  const int64_t length = parts.back().end;
+  if (first.layers.front().first_input < length) Begin(pass, first.layers.front().first_input);
+  for (int64_t n = 0; n < pass.config.layer_count(); ++n) LayerPass(pass, parts, n).RunLayer();
+  if (pass.logit_rows() > 0) End(pass, parts);
+  if (pass.config.has_draft() && first.first_context < length)
+    MakeContextRows(pass, parts, length - first.first_context);
+}
+
+std::vector<int64_t> ShapeOf(const Pass& pass) {
+  std::vector<int64_t> shape = {pass.first_plan().first_context};
+  for (const LayerPlan& layer : pass.first_plan().layers)
+    shape.insert(shape.end(), {layer.first_input, layer.first_row, layer.first_query});
+  for (const Segment& segment : pass.segments)
+    shape.insert(shape.end(), {segment.plan.length, segment.plan.first_logit});
+  return shape;
 }
 
 }  // namespace lockstep

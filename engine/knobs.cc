@@ -15,7 +15,7 @@
 namespace lockstep {
 namespace {
 
-constexpr std::array<Knob, 19> kTable = {{
+constexpr std::array<Knob, 21> kTable = {{
     {"DSV41_HC_PREFILL_CHUNK", Knob::Integer{&Knobs::chunk_tokens, 1, 1 << 20},
      "most tokens in flight at once; bounds working memory"},
     {"DSV41_EP_PREALLOC_TOKENS", Knob::Integer{&Knobs::prealloc_tokens, 0, kMaxContext},
@@ -31,7 +31,7 @@ constexpr std::array<Knob, 19> kTable = {{
     {"DSV41_CACHE_DIR", Knob::Folder{&Knobs::cache_dir},
      "holds presets, and the fingerprints of large checkpoints"},
     {"DSV41_PREFIX_BLOCK_SIZE", Knob::Integer{&Knobs::replay_block, 1, kMaxContext},
-     "tokens per block when replaying after a cached prefix"},
+     "tokens per block when replaying after a cached prefix, or while other replies step"},
     {"DSV41_PREFIX_ANCHOR_STRIDE", Knob::Integer{&Knobs::anchor_stride, 1, kMaxContext},
      "spacing of the anchors towards a prompt's end"},
     {"DSV41_PREFIX_ANCHOR_MAX", Knob::Integer{&Knobs::anchors_per_prompt, 0, 1 << 16},
@@ -42,6 +42,10 @@ constexpr std::array<Knob, 19> kTable = {{
      "holds the prefix cache's store, as a private folder"},
     {"DSV41_PREFIX_CACHE_GB", Knob::Amount{&Knobs::prefix_cache_gb, 1'000'000},
      "the store's budget in GiB; auto is half its file system, at most 4"},
+    {"DSV41_DRAFT_TOKENS", Knob::Integer{&Knobs::draft_tokens, 0, 64},
+     "most guesses of a draft that a reply verifies; 0 turns speculation off"},
+    {"DSV41_DRAFT_CONFIDENCE", Knob::Integer{&Knobs::draft_confidence_percent, 0, 100},
+     "a guess after the first is verified only if its chance is this many percent"},
     {"DSV41_GRAPHS", Knob::Choice{&Knobs::graphs, "on|off|1|0|true|false", "on|off"},
      "whether steps and replay blocks that recur are captured as graphs"},
     {"DSV41_EP_SHARDS",

@@ -34,6 +34,8 @@ struct Knobs {
   std::string link = "auto";
   std::string relay{};
   int64_t rank_timeout_seconds = 600;
+  int64_t draft_tokens = 64;
+  int64_t draft_confidence_percent = 20;
 
   bool exact() const { return gemm == "exact"; }
   bool uses_graphs() const { return graphs == "on" || graphs == "1" || graphs == "true"; }

@@ -21,6 +21,10 @@ struct LoadedModel {
   const float* window_frequencies;
   const float* compressed_frequencies;
 
+  // With a draft head. Its Markov embedding stays on the host too.
+  DraftWeights draft;
+  const float* mean_reading = nullptr;  // Reading weights that give the mean of the copies.
+
  private:
   Constants constants_;
 };

@@ -10,12 +10,13 @@
 
 namespace lockstep {
 
-// A feed longer than the chunk size is several blocks. All four numbers count positions.
+// A feed longer than the chunk size is several blocks. All the numbers count positions.
 struct BlockRequest {
   int64_t start;
   int64_t length;
-  int64_t feed_end;     // The state must be whole there.
-  int64_t first_logit;  // Logits are wanted from there to feed_end.
+  int64_t feed_end;        // The state must be whole there.
+  int64_t first_logit;     // Logits are wanted from there to feed_end.
+  int64_t max_reject = 0;  // K: each of the sequence's rings has so many spare slots.
 };
 
 // Numbers of tokens within the block. The block's length means none.
@@ -26,18 +27,18 @@ struct LayerPlan {
 };
 
 // For a kv source of ratio r. A block has room for ceil(length / r) groups, wherever it starts;
-// the last may stay unused. The open group keeps position p in slot p mod r.
+// the last may stay unused. The open group keeps position p in slot p mod (r + K).
 struct SourcePlan {
   std::vector<int32_t> visible;     // By token: the compressed rows that it sees.
-  std::vector<int32_t> open_slots;  // By token: its slot if its group stays open, or -1.
+  std::vector<int32_t> open_slots;  // By token: its slot if its group may stay open, or -1.
 
   std::vector<int32_t> members;        // r for each group: a token, or ~slot of the open group.
   std::vector<int32_t> rows;           // By group: its compressed row, or -1 if it does not close.
   std::vector<int32_t> row_positions;  // By group: the position that turns its row.
 };
 
-// A layer's ring keeps position p in slot p mod W. A block attends to the W - 1 rows before it,
-// joined with its own, and enters the ring afterwards.
+// A layer's ring keeps position p in slot p mod (W + K). A block attends to the W - 1 rows before
+// it, joined with its own, and enters the ring afterwards.
 struct BlockPlan {
   int64_t start = 0;
   int64_t length = 0;
@@ -52,9 +53,18 @@ struct BlockPlan {
 
   std::vector<SourcePlan> sources;
   std::vector<LayerPlan> layers;
+
+  // With a draft head, the tokens from this one on get context rows.
+  int64_t first_context = 0;
+  std::vector<int32_t> context_slots;  // By token: its slot in each stage's ring, or -1.
+  bool draft = false;                  // It is of a draft's places, and its layers are stages.
 };
 
 BlockPlan PlanBlock(const Config& config, const BlockRequest& request);
+
+// For a draft after `position` tokens, of which the last `context_rows` have rows.
+BlockPlan PlanDraft(const Config& config, int64_t position, int64_t context_rows,
+                    int64_t max_reject);
 
 // How many tokens before a feed's end the late layers take up their work, if it wants no logits.
 int64_t LateLayersReach(const Config& config);

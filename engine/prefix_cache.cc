@@ -4,9 +4,7 @@
 
 #include <algorithm>
 
-#include "base/stopwatch.h"
 #include "base/units.h"
-#include "engine/feed.h"
 
 namespace lockstep {
 namespace {
@@ -48,64 +46,70 @@ SnapshotOwner OwnerOfAnchors(Runtime& runtime, std::string_view cache_salt) {
   return owner;
 }
 
-PromptResult TakePrompt(Runtime& runtime, LiveState& state, std::span<const int32_t> prompt,
-                        const Logger& log, const std::function<bool(const PromptResult&)>& watch,
-                        std::string_view cache_salt) {
+PromptTask::PromptTask(Runtime& runtime, LiveState& state, std::span<const int32_t> prompt,
+                       const Logger& log, Watch watch, std::string_view cache_salt)
+    : runtime_(runtime), state_(state), request_{{}, prompt, log}, watch_(std::move(watch)) {
   const Knobs& knobs = runtime.knobs;
   const int64_t length = std::ssize(prompt);
   CheckBlock(runtime.config, 0, prompt);
   MakeRoom(runtime, state, length, length, Logits::kLast);
-  const PrefixRequest request{OwnerOfAnchors(runtime, cache_salt), prompt, log};
+  request_.owner = OwnerOfAnchors(runtime, cache_salt);
 
-  const Stopwatch stopwatch;
-  const PrefixMatch match = runtime.store->Resume(request, length - 1, state);
+  stopwatch_ = {};
+  const PrefixMatch match = runtime.store->Resume(request_, length - 1, state);
   LogMatch(match, length, log);
-  PromptResult result{{}, match.base, 0};
-  if (watch && !watch(result)) return result;
+  result_.reused = match.base;
+  if (watch_ && !watch_(result_)) return;
 
-  const Stopwatch replaying;
-  const bool hit = match.base > 0;
-  int64_t logged = 0;
-  FeedOptions options;
-  options.block = std::min(hit ? knobs.replay_block : kMaxContext, knobs.chunk_tokens);
-  bool wanted = true;
-  options.after_block = [&](int64_t tokens) {
-    result.computed += tokens;
-    const int64_t total = length - match.base;
-    if (hit && result.computed >= std::min(logged + kLeastTokensPerLine, total)) {
-      logged = result.computed;
-      log(fmt::format("[prefix-replay-block] done={}/{} block={} tok_s={}", WithCommas(logged),
-                      WithCommas(total), options.block, RateOf(logged, replaying.seconds())));
-    }
-    return wanted = wanted && (!watch || watch(result));
-  };
-  // A feed leaves a whole state, so ending one at an anchor is all that the anchor needs.
-  const auto feed_to = [&](int64_t end) {
-    if (end == state.position() || !wanted) return;
-    options.logits = end == length ? Logits::kLast : Logits::kNone;
-    result.logits =
-        FeedTokens(runtime, state, prompt.first(end).subspan(state.position()), options);
-  };
-  for (const int64_t anchor : AnchorPositions(knobs, length, match)) {
-    feed_to(anchor);
-    if (!wanted) break;
-    runtime.store->KeepAnchor(request, state);
-  }
-  feed_to(length);
-  if (!wanted) {
-    // A client that gave up waiting will ask again, and should get further each time.
-    if (knobs.stores_prompts()) runtime.store->KeepAnchor(request, state);
-    return result;
-  }
-  if (knobs.stores_prompts()) runtime.store->KeepPrompt(request, state);
+  replaying_ = {};
+  block_ = std::min(match.base > 0 ? knobs.replay_block : kMaxContext, knobs.chunk_tokens);
+  anchors_ = AnchorPositions(knobs, length, match);
+  StartFeed();
+}
 
-  const double seconds = stopwatch.seconds();
-  log(fmt::format(
-      "[prefill-bench] mode={} new={} reused={} total={} time={:.3f}s new_tok_s={} "
-      "effective_tok_s={}",
-      hit ? "replay" : "cold", WithCommas(result.computed), WithCommas(result.reused),
-      WithCommas(length), seconds, RateOf(result.computed, seconds), RateOf(length, seconds)));
-  return result;
+// A feed leaves a whole state, so ending one at an anchor is all that the anchor needs.
+void PromptTask::StartFeed() {
+  const int64_t length = std::ssize(request_.prompt);
+  const int64_t end = anchors_.empty() ? length : *anchors_.begin();
+  feed_.emplace(runtime_, state_, request_.prompt.first(end).subspan(state_.position()),
+                end == length ? Logits::kLast : Logits::kNone);
+}
+
+void PromptTask::LogProgress() {
+  const int64_t total = std::ssize(request_.prompt) - result_.reused;
+  if (result_.reused == 0 || result_.computed < std::min(logged_ + kLeastTokensPerLine, total))
+    return;
+  logged_ = result_.computed;
+  request_.log(fmt::format("[prefix-replay-block] done={}/{} block={} tok_s={}",
+                           WithCommas(logged_), WithCommas(total), block_,
+                           RateOf(logged_, replaying_.seconds())));
+}
+
+void PromptTask::AfterBlock(int64_t length) {
+  result_.computed += length;
+  LogProgress();
+  wanted_ = wanted_ && (!watch_ || watch_(result_));
+  Feed& feed = feed_.value();
+  if (!wanted_) feed.EndSoon();
+  if (feed.left() > 0) return;
+  result_.logits = feed.Finish();
+  feed_.reset();
+  // A client that gave up waiting will ask again, and should get further each time.
+  if (wanted_ ? anchors_.erase(state_.position()) > 0 : runtime_.knobs.stores_prompts())
+    runtime_.store->KeepAnchor(request_, state_);
+  if (wanted_) state_.position() < std::ssize(request_.prompt) ? StartFeed() : End();
+}
+
+void PromptTask::End() {
+  if (runtime_.knobs.stores_prompts()) runtime_.store->KeepPrompt(request_, state_);
+  const int64_t length = std::ssize(request_.prompt);
+  const double seconds = stopwatch_.seconds();
+  request_.log(
+      fmt::format("[prefill-bench] mode={} new={} reused={} total={} time={:.3f}s new_tok_s={} "
+                  "effective_tok_s={}",
+                  result_.reused > 0 ? "replay" : "cold", WithCommas(result_.computed),
+                  WithCommas(result_.reused), WithCommas(length), seconds,
+                  RateOf(result_.computed, seconds), RateOf(length, seconds)));
 }
 
 }  // namespace lockstep

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <optional>
 
+#include "engine/forward.h"
 #include "engine/knobs.h"
 #include "engine/loaded_model.h"
 #include "engine/seams.h"
@@ -18,18 +19,33 @@ namespace lockstep {
 // The back end that the knobs choose.
 std::unique_ptr<Backend> MakeBackend(const Knobs& knobs);
 
+// What a pass through the draft head's stages has of its own.
+struct DraftStages {
+  DraftStages(const Checkpoint& checkpoint, const Knobs& knobs, Backend& backend);
+
+  const Config config;
+  const int64_t most_sequences;  // In one pass.
+  Experts experts;
+  Workspace workspace;
+};
+
 class Runtime {
  public:
   Runtime(std::shared_ptr<const Checkpoint> opened, Knobs settings, Revision revision,
-          const Seams& seams);
+          Seams given_seams);
 
   // The first call computes the checkpoint's fingerprint.
   const SnapshotOwner& owner();
+  // It must end before the runtime. `max_reject` is raised to what a draft needs.
+  std::shared_ptr<LiveState> NewState(int64_t max_reject);
+  // Uploads the inputs, and runs the pass or its graph. `graphs` are those of its first sequence.
+  // Needs `turn`.
+  void Run(const Pass& pass, Graphs& graphs);
 
   const std::shared_ptr<const Checkpoint> checkpoint;
   const Config& config;
   const Knobs knobs;
-  const Planner planner;
+  const Seams seams;
   const std::unique_ptr<Store> store;
 
   std::mutex turn;  // Guards the back end, the experts and the workspace.
@@ -37,8 +53,10 @@ class Runtime {
   const LoadedModel model;
   Experts experts;
   Workspace workspace;
+  std::optional<DraftStages> draft_stages;
 
  private:
+  Graphs batch_graphs_;  // Of passes with several sequences.
   std::mutex owner_mutex_;
   std::optional<SnapshotOwner> owner_;
 };

@@ -17,6 +17,10 @@ struct Seams {
   std::function<std::unique_ptr<Backend>(std::unique_ptr<Backend>)> backend = std::identity();
   // Likewise.
   std::function<std::unique_ptr<Store>(std::unique_ptr<Store>)> store = std::identity();
+  // Is given the plans of each pass in their order, those of drafts too, and may change their
+  // lists.
+  std::function<void(std::span<BlockPlan>)> pass = [](std::span<BlockPlan> /*plans*/) {};
+  std::function<void(LiveState&, int64_t count)> rollback = &LiveState::Rollback;
 };
 
 // Passes everything on, but captures no graph, so that it sees every operation. A wrapper overrides

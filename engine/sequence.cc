@@ -1,48 +1,88 @@
 #include <algorithm>
+#include <list>
+#include <set>
 
 #include "engine/engine.h"
-#include "engine/feed.h"
-#include "engine/generate.h"
-#include "engine/prefix_cache.h"
+#include "engine/scheduler.h"
 
 namespace lockstep {
-namespace {
-
-Logger OrSilence(const Logger& log) {
-  return log ? log : [](const std::string&) {};
-}
-
-}  // namespace
 
 struct Sequence::Impl {
-  explicit Impl(std::shared_ptr<Runtime> shared)
-      : runtime(std::move(shared)), state(runtime->config, *runtime->backend, runtime->turn) {
-    state.Commit(std::min(runtime->knobs.prealloc_tokens, runtime->config.max_context));
-  }
+  Impl(std::shared_ptr<Runtime> shared, int64_t max_reject)
+      : runtime(std::move(shared)), owned(runtime->NewState(max_reject)), state(*owned) {}
 
   std::shared_ptr<Runtime> runtime;
-  LiveState state;
+  std::shared_ptr<LiveState> owned;
+  LiveState& state;
 };
 
-Sequence::Sequence(std::shared_ptr<Runtime> runtime)
-    : impl_(std::make_unique<Impl>(std::move(runtime))) {}
+Sequence::Sequence(std::shared_ptr<Runtime> runtime, int64_t max_reject)
+    : impl_(std::make_unique<Impl>(std::move(runtime), max_reject)) {}
 Sequence::Sequence(Sequence&& other) noexcept = default;
 Sequence& Sequence::operator=(Sequence&& other) noexcept = default;
 Sequence::~Sequence() = default;
 
 int64_t Sequence::position() const { return impl_->state.position(); }
 
+int64_t Sequence::max_reject() const { return impl_->state.max_reject(); }
+
 std::vector<float> Sequence::Feed(std::span<const int32_t> tokens, Logits logits, Tap* tap) {
-  return FeedTokens(*impl_->runtime, impl_->state, tokens, {logits, tap});
+  lockstep::Feed feed(*impl_->runtime, impl_->state, tokens, logits, tap);
+  Feed::Run(*impl_->runtime, {{&feed, feed.left()}});
+  return feed.Finish();
+}
+
+std::vector<std::vector<float>> Engine::FeedBatch(std::span<const BatchEntry> entries) const {
+  std::set<const Sequence*> seen;
+  for (const BatchEntry& entry : entries) {
+    if (entry.sequence == nullptr || entry.sequence->impl_->runtime != runtime_)
+      Refuse("a batch takes only sequences of its own engine");
+    if (!seen.insert(entry.sequence).second) Refuse("a sequence comes twice in the batch");
+    CheckBlock(runtime_->config, entry.sequence->position(), entry.tokens);
+  }
+  std::list<Feed> feeds;
+  std::vector<Feed::Block> blocks;
+  for (const BatchEntry& entry : entries) {
+    Feed& feed = feeds.emplace_back(*runtime_, entry.sequence->impl_->state, entry.tokens,
+                                    entry.logits, entry.tap);
+    blocks.push_back({&feed, feed.left()});
+  }
+  // Only the first block leaves work out, so that is the one with the fewest logits for its length.
+  const auto spared = std::ranges::max_element(entries, {}, [](const BatchEntry& entry) {
+    return std::ssize(entry.tokens) - LogitRows(entry.logits, std::ssize(entry.tokens));
+  });
+  if (!entries.empty()) std::swap(blocks.front(), blocks[spared - entries.begin()]);
+  Feed::Run(*runtime_, blocks);
+  std::vector<std::vector<float>> logits(feeds.size());
+  std::ranges::transform(feeds, logits.begin(), &Feed::Finish);
+  return logits;
+}
+
+void Sequence::Rollback(int64_t count) { impl_->runtime->seams.rollback(impl_->state, count); }
+
+Draft Sequence::MakeDraft(int32_t lead) {
+  return std::move(MakeDrafts(*impl_->runtime, std::array{DraftRequest{&impl_->state, lead}})[0]);
 }
 
 PromptResult Sequence::Prompt(std::span<const int32_t> tokens, const Logger& log) {
-  return TakePrompt(*impl_->runtime, impl_->state, tokens, OrSilence(log));
+  const Logger used = log ? log : [](const std::string& /*line*/) {};
+  PromptTask task(*impl_->runtime, impl_->state, tokens, used);
+  while (!task.done()) {
+    const Feed::Block block = task.NextBlock();
+    Feed::Run(*impl_->runtime, {block});
+    task.AfterBlock(block.length);
+  }
+  return std::move(task.result());
 }
 
 Generation Sequence::Generate(std::span<const int32_t> prompt, const GenerateOptions& options,
                               const Logger& log) {
-  return GenerateReply(*impl_->runtime, impl_->state, prompt, options, OrSilence(log));
+  Scheduler::Impl scheduler(impl_->runtime);
+  std::future<Generation> reply =
+      scheduler.Add(impl_->owned, {prompt.begin(), prompt.end()}, options, log);
+  while (scheduler.Step()) {
+  }
+  return reply.get();
 }
 
 void Sequence::Reset() { impl_->state.Reset(); }

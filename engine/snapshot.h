@@ -17,15 +17,31 @@ inline constexpr size_t kSnapshotHeaderBytes = 48;
 struct SnapshotOwner {
   Digest fingerprint;
   Revision revision;
+  // Of the draft head. It decides only whether stored context rows are used.
+  Digest draft_fingerprint{};
 
-  bool operator==(const SnapshotOwner&) const = default;
+  bool operator==(const SnapshotOwner& other) const {
+    return fingerprint == other.fingerprint && revision == other.revision;
+  }
 };
 
-// Is given the bytes of the state's pieces, in order, cut anywhere.
+// What a snapshot or an anchor has after the state's pieces: nothing without context rows, and
+// otherwise the draft head's fingerprint and the rows.
+std::vector<uint8_t> DraftSection(const SnapshotOwner& owner, Bytes draft_rows);
+// The rows in such a section, or none if they are another draft head's. Throws an InputError if
+// they do not fit the position.
+Bytes DraftRowsIn(Bytes section, const SnapshotOwner& owner, const Config& config,
+                  int64_t position);
+
+// Is given the bytes of the state's pieces, in order, cut anywhere, and then any DraftSection().
 class SnapshotWriter : public SummedFile {
  public:
-  SnapshotWriter(const Path& path, const SnapshotOwner& owner, int64_t position);
+  SnapshotWriter(const Path& path, const SnapshotOwner& owner, int64_t position,
+                 bool has_draft_rows = false);
 };
+
+// Returns the file's size.
+int64_t WriteSnapshot(const Path& path, const SnapshotOwner& owner, const State& state);
 
 // Whether this is a file that starts as a snapshot does, of any version.
 bool LooksLikeSnapshot(const Path& path);
@@ -38,8 +54,9 @@ class SnapshotReader {
   int64_t position() const { return position_; }
   // Valid as long as the reader.
   const std::vector<Bytes>& pieces() const { return pieces_; }
+  Bytes draft_rows() const { return draft_rows_; }
   State Read() const {
-    State state{position_, {}};
+    State state{position_, {}, {draft_rows_.begin(), draft_rows_.end()}};
     for (const Bytes piece : pieces_) state.pieces.emplace_back(piece.begin(), piece.end());
     return state;
   }
@@ -48,6 +65,7 @@ class SnapshotReader {
   MappedFile file_;
   int64_t position_ = 0;
   std::vector<Bytes> pieces_;
+  Bytes draft_rows_;
 };
 
 }  // namespace lockstep

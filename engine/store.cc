@@ -16,16 +16,18 @@ class FileStore final : public Store {
   explicit FileStore(Knobs knobs) : knobs_(std::move(knobs)) {}
 
   int64_t Save(const Path& path, const SnapshotOwner& owner, const LiveState& state) override {
-    SnapshotWriter writer(path, owner, state.position());
+    SnapshotWriter writer(path, owner, state.position(), state.context_rows() > 0);
     for (const Piece& piece : StatePieces(state.config(), state.position())) {
       state.Read(piece, [&](Bytes bytes) { writer.Write(bytes); });
     }
+    writer.Write(DraftSection(owner, state.ReadDraftRows()));
     return writer.Commit();
   }
 
   void Restore(const Path& path, const SnapshotOwner& owner, LiveState& state) override {
     const SnapshotReader reader(path, owner, state.config());
     state.Write(reader.position(), reader.pieces());
+    state.WriteDraftRows(reader.draft_rows());
   }
 
   PrefixMatch Resume(const PrefixRequest& request, int64_t most, LiveState& state) override {

@@ -5,9 +5,11 @@
 namespace lockstep {
 
 template <typename T>
-void Workspace::Add(Rows<T>& rows, int64_t width, int64_t rows_per_token, int64_t extra_rows) {
-  Buffer buffer{nullptr, &rows.count, width * int64_t{sizeof(T)}, rows_per_token, extra_rows};
-  buffer.memory = backend_.Reserve(buffer.Rows(longest_block_) * buffer.row_bytes);
+void Workspace::Add(Rows<T>& rows, int64_t width, int64_t rows_per_token, int64_t extra_rows,
+                    int64_t rows_per_segment) {
+  Buffer buffer{nullptr,        &rows.count, width * int64_t{sizeof(T)},
+                rows_per_token, extra_rows,  rows_per_segment};
+  buffer.memory = backend_.Reserve(buffer.Rows(longest_block_, kMaxSegments) * buffer.row_bytes);
   rows = {reinterpret_cast<T*>(buffer.memory->data()), 0, width, width};
   buffers_.push_back(std::move(buffer));
 }
@@ -20,11 +22,11 @@ Workspace::Workspace(const Config& config, int64_t longest_block, Backend& backe
   const Config& c = config;
   for (op::IdsOut* list : {&tokens, &positions, &window_begin, &window_end, &ring_slots})
     Add(*list, 1);
-  Add(history_slots, 1, 0, c.window - 1);
+  Add(history_slots, 1, 0, 0, c.window - 1);
   for (int64_t i = 0; i < std::ssize(sources); ++i) {
     SourceInputs& s = sources[i];
     for (op::IdsOut* list : {&s.visible, &s.open_slots, &s.rows, &s.row_positions}) Add(*list, 1);
-    Add(s.members, 1, 1, c.SourceRatio(i) - 1);
+    Add(s.members, 1, 1, 0, c.SourceRatio(i) - 1);
   }
   for (op::Out& rows : engram_rows) Add(rows, c.engram_columns() * c.engram_dim);
 
@@ -69,23 +71,29 @@ Workspace::Workspace(const Config& config, int64_t longest_block, Backend& backe
   Add(routed, c.hidden, k);
 
   Add(logits, c.vocab);
+
+  if (!c.has_draft()) return;
+  Add(context_slots, 1);
+  Add(main, std::ssize(c.draft.targets) * c.hidden);
+  Add(features, RoundUp(c.hidden + c.draft.markov_rank, kGroup));
+  Add(confidence, 1);
 }
 
-void Workspace::Buffer::Fit(int64_t tokens) const {
-  memory->Commit(Rows(tokens) * row_bytes);
-  *count = Rows(tokens);
+void Workspace::Buffer::Fit(int64_t tokens, int64_t segments) const {
+  memory->Commit(Rows(tokens, segments) * row_bytes);
+  *count = Rows(tokens, segments);
 }
 
-void Workspace::Fit(int64_t length, int64_t logit_rows) {
-  LOCKSTEP_ASSERT(logit_rows <= length && length <= longest_block_);
+void Workspace::Fit(int64_t length, int64_t logit_rows, int64_t segments) {
+  LOCKSTEP_ASSERT(logit_rows <= length && length <= longest_block_ && segments <= kMaxSegments);
   for (const Buffer& buffer : buffers_)
-    buffer.Fit(buffer.count == &logits.count ? logit_rows : length);
+    buffer.Fit(buffer.count == &logits.count ? logit_rows : length, segments);
 }
 
 int64_t Workspace::MostBytes() const {
   int64_t bytes = 0;
   for (const Buffer& buffer : buffers_) {
-    bytes += buffer.Rows(buffer.count == &logits.count ? 1 : longest_block_) * buffer.row_bytes;
+    bytes += buffer.Rows(buffer.count == &logits.count ? 1 : longest_block_, 1) * buffer.row_bytes;
   }
   return bytes;
 }

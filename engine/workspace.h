@@ -10,21 +10,25 @@
 
 namespace lockstep {
 
+// A pass has at most this many sequences.
+inline constexpr int64_t kMaxSegments = 256;
+
 // Addresses are reserved for the longest block and never change. Unless a comment says otherwise,
-// a buffer has a row for each token of the block.
+// a buffer has a row for each token of the pass.
 class Workspace {
  public:
   Workspace(const Config& config, int64_t longest_block, Backend& backend);
   Workspace(const Workspace&) = delete;
   Workspace& operator=(const Workspace&) = delete;
 
-  // Commits the memory for such a block, and sets every buffer's count of rows.
-  void Fit(int64_t length, int64_t logit_rows);
+  // Commits the memory for such a pass, and sets every buffer's count of rows.
+  void Fit(int64_t length, int64_t logit_rows, int64_t segments = 1);
 
   // For the longest block, with one row of logits.
   int64_t MostBytes() const;
 
-  // Inputs: the tokens, their rows of each engram table, and the BlockPlan's lists.
+  // Inputs: the tokens, their rows of each engram table, and the lists of each segment's BlockPlan,
+  // end to end.
   struct SourceInputs {
     op::IdsOut visible, open_slots, members, rows, row_positions;
   };
@@ -56,6 +60,12 @@ class Workspace {
 
   op::Out logits;  // Only the rows that are wanted.
 
+  // For the draft head. They have no width without one.
+  op::IdsOut context_slots;
+  op::Out main;      // The input of each target layer, end to end.
+  op::Out features;  // A place's stream as it is read, then its Markov row.
+  op::Out confidence;
+
  private:
   struct Buffer {
     std::unique_ptr<Memory> memory;
@@ -63,13 +73,17 @@ class Workspace {
     int64_t row_bytes;
     int64_t rows_per_token;
     int64_t extra_rows;
+    int64_t rows_per_segment;
 
-    int64_t Rows(int64_t tokens) const { return tokens * rows_per_token + extra_rows; }
-    void Fit(int64_t tokens) const;
+    int64_t Rows(int64_t tokens, int64_t segments) const {
+      return tokens * rows_per_token + extra_rows + segments * rows_per_segment;
+    }
+    void Fit(int64_t tokens, int64_t segments) const;
   };
 
   template <typename T>
-  void Add(Rows<T>& rows, int64_t width, int64_t rows_per_token = 1, int64_t extra_rows = 0);
+  void Add(Rows<T>& rows, int64_t width, int64_t rows_per_token = 1, int64_t extra_rows = 0,
+           int64_t rows_per_segment = 0);
 
   int64_t longest_block_;
   Backend& backend_;

@@ -3,7 +3,7 @@
 #include <map>
 #include <set>
 
-#include "faults/faults.h"
+#include "faults/saboteur.h"
 #include "model/rotation.h"
 
 namespace lockstep {
@@ -11,50 +11,6 @@ namespace {
 
 // Beyond this many rows, equal scores overflow the selection's bucket.
 constexpr int32_t kMostRowsInABucket = 8192;
-
-// A back end that also knows the plan of the block that it is running.
-class Saboteur : public BackendWrapper {
- public:
-  Saboteur(std::unique_ptr<Backend> inner, const Config& config,
-           std::shared_ptr<const BlockPlan> plan)
-      : BackendWrapper(std::move(inner)), config_(config), plan_(std::move(plan)) {}
-
-  void Run(const op::Op& operation) final {
-    op::Op changed = operation;
-    Before(changed);
-    BackendWrapper::Run(changed);
-    After(changed);
-  }
-
- protected:
-  virtual void Before(op::Op& /*operation*/) {}
-  virtual void After(const op::Op& /*operation*/) {}
-
-  template <typename T>
-  std::vector<T> Fetch(const T* from, int64_t count) {
-    std::vector<T> values(count);
-    Download(from, WritableBytesOf(values));
-    return values;
-  }
-
-  const Config& config_;
-  std::shared_ptr<const BlockPlan> plan_;
-};
-
-template <typename Broken>
-Fault InBackend(std::string_view name, std::string_view what) {
-  return {name, what, [](const Config& config, const Knobs& /*knobs*/) {
-            const auto plan = std::make_shared<BlockPlan>();
-            Seams seams;
-            seams.planner = [plan](const Config& c, const BlockRequest& request) {
-              return *plan = PlanBlock(c, request);
-            };
-            seams.backend = [plan, &config](std::unique_ptr<Backend> inner) {
-              return std::make_unique<Broken>(std::move(inner), config, plan);
-            };
-            return seams;
-          }};
-}
 
 class LateZeroing final : public Saboteur {
  public:
@@ -106,13 +62,13 @@ class RingCommitFirst final : public Saboteur {
   // A layer unpacks its own new window rows without an index, and then the ring's with one.
   void Before(op::Op& operation) override {
     const auto* const unpack = std::get_if<op::Unpack>(&operation);
-    if (unpack == nullptr) return;
+    if (unpack == nullptr || !alone()) return;
     if (unpack->index == nullptr) {
       fresh_ = unpack->from;
       return;
     }
     for (int64_t i = 0; i < fresh_.count; ++i) {
-      const int32_t slot = plan_->ring_slots[plan_->length - fresh_.count + i];
+      const int32_t slot = plan().ring_slots[plan().length - fresh_.count + i];
       if (slot >= 0)
         Upload(Fetch(fresh_[i], fresh_.width), const_cast<uint8_t*>(unpack->from[slot]));
     }
@@ -133,14 +89,14 @@ class StaleIndexOwner final : public Saboteur {
       if (std::ranges::max(rows) >= 0) written_.insert(scatter->to.data);
     }
     auto* const pick = std::get_if<op::Pick>(&operation);
-    if (pick == nullptr) return;
+    if (pick == nullptr || !alone()) return;
     // Another sequence's table may be gone, or too short.
-    const bool known = plan_->start == next_start_ || plan_->start + plan_->length == next_start_;
+    const bool known = plan().start == next_start_ || plan().start + plan().length == next_start_;
     if (written_.contains(pick->keys.data) || !known || owner_.count < pick->keys.count)
       owner_ = pick->keys;
     pick->keys = owner_;
     written_.clear();
-    next_start_ = plan_->start + plan_->length;
+    next_start_ = plan().start + plan().length;
   }
 
   std::set<const uint8_t*> written_;
@@ -170,7 +126,7 @@ class RopeTableInBlocks final : public WrongRopeTable {
 
  private:
   void Before(op::Op& operation) override {
-    if (plan_->start > 0 && plan_->length > 1) Replace(operation, false);
+    if (plan().start > 0 && plan().length > 1) Replace(operation, false);
   }
 };
 

@@ -10,7 +10,7 @@ const std::vector<Fault>& AllFaults() {
   static const std::vector<Fault> faults = [] {
     std::vector<Fault> all;
     for (const auto& some : {PlanFaults(), BackendFaults(), StoreFaults(), GraphFaults(),
-                             ShardFaults(), BenchFaults()})
+                             ShardFaults(), BatchFaults(), RollbackFaults(), BenchFaults()})
       all.insert(all.end(), some.begin(), some.end());
     std::ranges::sort(all, {}, &Fault::name);
     return all;
@@ -30,7 +30,7 @@ SubjectMaker EngineWithFault(std::string_view name, const std::shared_ptr<WorkCo
            Excerpt(name));
   return [fault, work](const Model& model, const Knobs& knobs) {
     const Seams seams = fault == nullptr ? Seams() : fault->seams(model.config(), knobs);
-    auto engine = EngineSubject(model, knobs, work ? Counting(seams, model.config(), work) : seams);
+    auto engine = EngineSubject(model, knobs, work ? Counting(seams, work) : seams);
     return fault == nullptr ? std::move(engine) : fault->subject(std::move(engine));
   };
 }

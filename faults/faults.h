@@ -26,6 +26,8 @@ std::vector<Fault> BackendFaults();
 std::vector<Fault> StoreFaults();
 std::vector<Fault> GraphFaults();
 std::vector<Fault> ShardFaults();
+std::vector<Fault> BatchFaults();
+std::vector<Fault> RollbackFaults();
 std::vector<Fault> BenchFaults();
 
 // By name.

@@ -31,6 +31,12 @@ class Recorder : public BackendWrapper {
     return memory;
   }
 
+  void RunWithVisible(op::Pick pick, const std::vector<int32_t>& visible) {
+    const std::unique_ptr<Memory> frozen = Holding(BytesOf(visible), 4 * std::ssize(visible));
+    pick.visible = reinterpret_cast<op::Index>(frozen->data());
+    inner().Run(pick);
+  }
+
  private:
   class Replay final : public Graph {
    public:
@@ -120,9 +126,44 @@ class FrozenLength final : public Recorder {
       if (fitted.try_emplace(pick->visible, visible.back() <= most).first->second) {
         for (int32_t& rows : visible) rows = std::min(rows, most);
       }
-      const std::unique_ptr<Memory> frozen = Holding(BytesOf(visible), 4 * std::ssize(visible));
-      pick->visible = reinterpret_cast<op::Index>(frozen->data());
-      inner().Run(operation);
+      RunWithVisible(*pick, visible);
+    };
+  }
+};
+
+// The graph of a batch scores only as many rows as its longest sequence had at the capture, rounded
+// up to a tile.
+class FrozenRowWidth final : public Recorder {
+ public:
+  using Recorder::Recorder;
+
+ private:
+  // Picks that follow each other are those of one layer.
+  struct Layer {
+    int32_t width = 0;
+    int64_t entries = 0;
+  };
+
+  std::function<void(op::Op)> Player() override {
+    return [this, layers = std::vector<Layer>(), at = size_t{0}, launches = 0,
+            picking = false](op::Op operation) mutable {
+      constexpr int64_t kTile = 16;
+      if (std::holds_alternative<op::Embed>(operation)) {
+        ++launches;
+        at = 0;
+      }
+      auto* const pick = std::get_if<op::Pick>(&operation);
+      if (std::exchange(picking, pick != nullptr) && pick == nullptr) ++at;
+      if (pick == nullptr) return inner().Run(operation);
+      std::vector<int32_t> visible(pick->picks.count);
+      Download(pick->visible, WritableBytesOf(visible));
+      layers.resize(std::max(layers.size(), at + 1));
+      Layer& layer = layers[at];
+      if (launches == 1)
+        layer = {std::max(layer.width, static_cast<int32_t>(RoundUp(visible.back(), kTile))),
+                 layer.entries + 1};
+      for (int32_t& rows : visible) rows = layer.entries > 1 ? std::min(rows, layer.width) : rows;
+      RunWithVisible(*pick, visible);
     };
   }
 };
@@ -142,7 +183,9 @@ std::vector<Fault> GraphFaults() {
   return {{"stale-address", "growth moves a table that a captured graph still points to",
            Recording<StaleAddress>},
           {"graph-frozen-length", "a graph captured while all rows fit never looks beyond them",
-           Recording<FrozenLength>}};
+           Recording<FrozenLength>},
+          {"graph-row-width", "a batch's graph keeps the row width that it was captured with",
+           Recording<FrozenRowWidth>}};
 }
 
 }  // namespace lockstep

@@ -48,6 +48,16 @@ class LacksAPiece final : public StoreWrapper {
   PieceKind kind_;
 };
 
+class LacksDraftRows final : public StoreWrapper {
+ public:
+  using StoreWrapper::StoreWrapper;
+
+  void Restore(const Path& path, const SnapshotOwner& owner, LiveState& state) override {
+    StoreWrapper::Restore(path, owner, state);
+    state.WriteDraftRows({});
+  }
+};
+
 class RewindByCounter final : public StoreWrapper {
  public:
   using StoreWrapper::StoreWrapper;
@@ -66,10 +76,10 @@ class TiedToTheShape final : public StoreWrapper {
   using StoreWrapper::StoreWrapper;
 
   int64_t Save(const Path& path, const SnapshotOwner& owner, const LiveState& state) override {
-    return StoreWrapper::Save(path, {{}, owner.revision}, state);
+    return StoreWrapper::Save(path, {{}, owner.revision, owner.draft_fingerprint}, state);
   }
   void Restore(const Path& path, const SnapshotOwner& owner, LiveState& state) override {
-    StoreWrapper::Restore(path, {{}, owner.revision}, state);
+    StoreWrapper::Restore(path, {{}, owner.revision, owner.draft_fingerprint}, state);
   }
   PrefixMatch Resume(const PrefixRequest& request, int64_t most, LiveState& state) override {
     return StoreWrapper::Resume(ByShape(request, state), most, state);
@@ -84,7 +94,8 @@ class TiedToTheShape final : public StoreWrapper {
  private:
   static PrefixRequest ByShape(const PrefixRequest& request, const LiveState& state) {
     const std::array size = {StateBytes(state.config(), state.config().max_context)};
-    return {{Hasher().Add(BytesOf(size)).Finish(), request.owner.revision},
+    return {{Hasher().Add(BytesOf(size)).Finish(), request.owner.revision,
+             request.owner.draft_fingerprint},
             request.prompt,
             request.log};
   }
@@ -160,6 +171,8 @@ std::vector<Fault> StoreFaults() {
                            "the first half of an open pair is not restored", PieceKind::kOpenGroup),
       InStore<LacksAPiece>("snapshot-lacks-token-history",
                            "the tokens that n-grams reach are not restored", PieceKind::kTokens),
+      InStore<LacksDraftRows>("snapshot-lacks-draft-rows",
+                              "the draft head's context rows are not restored"),
       InStore<RewindByCounter>("rewind-by-counter",
                                "a partial hit goes back but keeps the later ring"),
       InStore<TiedToTheShape>("foreign-snapshot", "a snapshot of other weights is accepted"),

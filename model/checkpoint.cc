@@ -18,8 +18,12 @@ bool IsTextTensor(const std::string& name) {
          name.starts_with("head.");
 }
 
-// The files that the index names for the text model or, without an index, all that there are.
-std::set<Path> WeightFiles(const Path& folder) {
+bool IsDraftTensor(const std::string& name) { return name.starts_with("mtp."); }
+
+using TensorTest = bool (*)(const std::string& name);
+
+// The files that the index names for the wanted tensors or, without an index, all that there are.
+std::set<Path> WeightFiles(const Path& folder, TensorTest is_wanted) {
   std::set<Path> files;
   const Path index = folder / "model.safetensors.index.json";
   if (!exists(index)) {
@@ -37,7 +41,7 @@ std::set<Path> WeightFiles(const Path& folder) {
   const Json json = ReadJson(index, kMaxIndexBytes);
   const Field map = Field(json, index.string())["weight_map"];
   for (const auto& member : map.Members()) {
-    if (!IsTextTensor(member.first)) continue;
+    if (!is_wanted(member.first)) continue;
     const Field name = map[member.first];
     if (name.Text().find('/') != std::string::npos || name.Text() != Excerpt(name.Text(), 255)) {
       name.Reject("must name a file in the checkpoint's folder");
@@ -52,11 +56,13 @@ std::set<Path> WeightFiles(const Path& folder) {
 
 class TensorFinder {
  public:
-  TensorFinder(const Path& folder, const std::vector<SafetensorsFile>& files) : folder_(folder) {
+  explicit TensorFinder(const Path& folder) : folder_(folder) {}
+
+  void Add(const std::vector<SafetensorsFile>& files, TensorTest is_wanted) {
     for (const SafetensorsFile& file : files) {
       for (const auto& [name, tensor] : file.tensors()) {
         const auto [entry, added] = file_of_.emplace(name, &file);
-        if (!added && IsTextTensor(name)) {
+        if (!added && is_wanted(name)) {
           Refuse("{}: tensor {} is also in {}", file.file().path().string(), Excerpt(name),
                  entry->second->file().path().filename().string());
         }
@@ -83,6 +89,11 @@ class TensorFinder {
              found.info.bytes, wanted.bytes);
     }
     return found.data;
+  }
+
+  void operator()(const WeightLayout& layout, Matrix& matrix) const {
+    matrix.values = Find(layout.values);
+    if (matrix.quantised()) matrix.scales = Find(layout.scales);
   }
 
   // Running only the first layers is a fair use, but it gives other logits and may be a mistake.
@@ -114,14 +125,33 @@ Checkpoint::Checkpoint(Path folder) : folder_(std::move(folder)) {
   std::error_code unreadable;
   if (!is_directory(folder_, unreadable)) Refuse("{}: not a checkpoint folder", folder_.string());
   config_ = ReadConfig(folder_ / "config.json");
-  for (const Path& file : WeightFiles(folder_)) files_.emplace_back(file);
-  const TensorFinder finder(folder_, files_);
-  ForEachWeight(config_, weights_, [&](const WeightLayout& layout, Matrix& matrix) {
-    matrix.values = finder.Find(layout.values);
-    if (matrix.quantised()) matrix.scales = finder.Find(layout.scales);
-  });
+  const std::set<Path> text_files = WeightFiles(folder_, IsTextTensor);
+  for (const Path& file : text_files) files_.emplace_back(file);
+  TensorFinder finder(folder_);
+  finder.Add(files_, IsTextTensor);
+  ForEachWeight(config_, weights_, std::cref(finder));
   finder.WarnOfLeftovers(config_);
   engram_ = DeriveEngram(config_, folder_);
+  try {
+    if (config_.has_draft()) OpenDraftHead(text_files);
+  } catch (const InputError& error) {
+    config_.draft = {};
+    config_.why_no_draft = error.what();
+    draft_weights_ = {};
+    draft_files_.clear();
+  }
+}
+
+void Checkpoint::OpenDraftHead(const std::set<Path>& text_files) {
+  for (const Path& file : WeightFiles(folder_, IsDraftTensor)) {
+    if (!text_files.contains(file)) draft_files_.emplace_back(file);
+  }
+  TensorFinder finder(folder_);
+  finder.Add(files_, IsDraftTensor);
+  finder.Add(draft_files_, IsDraftTensor);
+  ForEachDraftWeight(config_, draft_weights_, std::cref(finder));
+  draft_weights_.stages.embed = weights_.embed;
+  draft_weights_.stages.head = weights_.head;
 }
 
 }  // namespace lockstep

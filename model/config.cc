@@ -14,6 +14,7 @@ namespace {
 constexpr int64_t kMaxWidth = 1 << 20;
 constexpr int64_t kMaxCount = 1 << 12;
 constexpr int64_t kMaxLayers = 1 << 10;
+constexpr int64_t kMaxDraftPlaces = 64;
 constexpr int64_t kMaxRows = std::numeric_limits<int32_t>::max();
 constexpr int64_t kMaxConfigBytes = 1 << 20;
 
@@ -136,12 +137,15 @@ void ReadCandidates(const Field& text, Config& c) {
   }
 }
 
+bool AsksToNormaliseRoutes(const Field& text) {
+  return !text.Has("norm_topk_prob") || text["norm_topk_prob"].Boolean();
+}
+
 void ReadExperts(const Field& text, Config& c) {
   c.experts = text["n_routed_experts"].Integer(1, kMaxCount);
   c.experts_per_token = text["num_experts_per_tok"].Integer(1, c.experts);
   c.expert_dim = GroupedWidth(text["moe_intermediate_size"]);
-  const bool asked = !text.Has("norm_topk_prob") || text["norm_topk_prob"].Boolean();
-  c.normalise_routes = asked && c.experts_per_token > 1;
+  c.normalise_routes = AsksToNormaliseRoutes(text) && c.experts_per_token > 1;
   c.route_scale = text["routed_scaling_factor"].Number(0, 1e9);
   c.swiglu_limit = text["swiglu_limit"].Number(0, 1e30);
 }
@@ -160,6 +164,23 @@ void ReadEngram(const Field& text, Config& c) {
   c.engram_least_prime = text["engram_vocab_size"].Integer(1, kMaxRows);
   c.engram_pad_token = text["engram_pad_token_id"].Integer(0, c.vocab - 1);
   c.engram_classes = text["engram_compressed_vocab_size"].Integer(1, kMaxRows);
+}
+
+DraftConfig ReadDraft(const Field& text, const Config& c) {
+  DraftConfig draft;
+  if (!text.Has("dspark_block_size") || !text.Has("num_nextn_predict_layers")) return {};
+  draft.places = text["dspark_block_size"].Integer(0, kMaxDraftPlaces);
+  draft.stages = text["num_nextn_predict_layers"].Integer(0, kMaxLayers);
+  if (draft.places == 0 || draft.stages == 0) return {};
+  draft.targets = LayerIds(text, "dspark_target_layer_ids", c.layer_count());
+  if (draft.targets.empty()) text["dspark_target_layer_ids"].Reject("must name a layer");
+  std::ranges::sort(draft.targets);
+  draft.noise_token = static_cast<int32_t>(text["dspark_noise_token_id"].Integer(0, c.vocab - 1));
+  draft.markov_rank = text["dspark_markov_rank"].Integer(1, kMaxWidth);
+  draft.experts = text["dspark_n_routed_experts"].Integer(1, kMaxCount);
+  draft.experts_per_token = text["dspark_num_experts_per_tok"].Integer(1, draft.experts);
+  draft.normalise_routes = AsksToNormaliseRoutes(text) && draft.experts_per_token > 1;
+  return draft;
 }
 
 // One id, or a list. No logit depends on them, so odd ones do not keep a checkpoint from opening.
@@ -193,6 +214,11 @@ Config ParseConfig(std::string_view text, const std::string& source) {
   ReadCandidates(fields, c);
   ReadExperts(fields, c);
   ReadEngram(fields, c);
+  try {
+    c.draft = ReadDraft(fields, c);
+  } catch (const InputError& error) {
+    c.why_no_draft = error.what();
+  }
   c.end_tokens =
       SpecialTokens(root.Has("eos_token_id") ? json : fields.json(), "eos_token_id", c.vocab);
   const std::vector<int32_t> image_tokens = SpecialTokens(json, "image_token_id", c.vocab);
@@ -203,6 +229,29 @@ Config ParseConfig(std::string_view text, const std::string& source) {
 
 Config ReadConfig(const Path& path) {
   return ParseConfig(DecodeText(ReadFile(path, kMaxConfigBytes)), path.string());
+}
+
+Config StageConfig(const Config& config) {
+  Config c = config;
+  c.layers.assign(config.draft.stages, {});
+  c.kv_sources.clear();
+  c.engram_layers.clear();
+  c.engram_table_rows.clear();
+  c.ngram = 1;
+  c.window = config.window + 1;
+  c.experts = config.draft.experts;
+  c.experts_per_token = config.draft.experts_per_token;
+  c.normalise_routes = config.draft.normalise_routes;
+  c.draft = {};
+  return c;
+}
+
+void CheckDraft(const Config& config, int64_t position, int32_t lead) {
+  if (!config.has_draft())
+    Refuse("the checkpoint has no draft head{}",
+           config.why_no_draft.empty() ? "" : ": " + config.why_no_draft);
+  if (position == 0) Refuse("a draft needs at least one token that was fed");
+  CheckBlock(config, position, {&lead, 1});
 }
 
 void CheckBlock(const Config& config, int64_t position, std::span<const int32_t> tokens) {

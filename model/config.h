@@ -28,6 +28,18 @@ struct LayerConfig {
   bool uses_candidates = false;
 };
 
+// The draft head (DSpark, `mtp.*`), which guesses several tokens at once.
+struct DraftConfig {
+  int64_t stages = 0;            // 0 without a draft head.
+  int64_t places = 0;            // The guesses of one draft.
+  std::vector<int64_t> targets;  // The layers whose input it reads, ascending.
+  int32_t noise_token = 0;
+  int64_t markov_rank = 0;
+  int64_t experts = 0;
+  int64_t experts_per_token = 0;
+  bool normalise_routes = true;
+};
+
 struct Config {
   int64_t vocab = 0;
   int64_t max_context = 0;
@@ -83,6 +95,11 @@ struct Config {
   std::vector<int64_t> kv_sources;  // Ascending.
   std::vector<LayerConfig> layers;
 
+  // A draft head that is described wrongly, or whose tensors are incomplete, is left out.
+  DraftConfig draft;
+  std::string why_no_draft;  // Empty unless one is left out.
+
+  bool has_draft() const { return draft.stages > 0; }
   int64_t layer_count() const { return std::ssize(layers); }
   int64_t engram_columns() const { return (ngram - 1) * engram_heads; }
   int64_t mix_width() const { return copies * (copies + 2); }
@@ -95,6 +112,13 @@ inline constexpr const char* kSyntheticKey = "lockstep_synthetic";
 // Throws an InputError for a configuration that is invalid or unsupported.
 Config ParseConfig(std::string_view text, const std::string& source);
 Config ReadConfig(const Path& path);
+
+// The draft head's stages, as the layers of a model. Its window is one longer than the text
+// model's, because a place sees W context rows before its block, where a token sees W - 1.
+Config StageConfig(const Config& config);
+
+// Throws an InputError unless a draft can follow `position` tokens and the token `lead`.
+void CheckDraft(const Config& config, int64_t position, int32_t lead);
 
 // Throws an InputError unless `tokens` may follow `position` earlier ones.
 void CheckBlock(const Config& config, int64_t position, std::span<const int32_t> tokens);

@@ -16,6 +16,10 @@ namespace lockstep {
 Digest Fingerprint(const Checkpoint& checkpoint, const Path& cache,
                    int64_t remember_above_bytes = int64_t{64} << 20);
 
+// Likewise of the draft head alone, and all zeros without one. Stored context rows carry it.
+Digest DraftFingerprint(const Checkpoint& checkpoint, const Path& cache,
+                        int64_t remember_above_bytes = int64_t{64} << 20);
+
 }  // namespace lockstep
 
 #endif  // LOCKSTEP_MODEL_FINGERPRINT_H_

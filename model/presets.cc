@@ -64,7 +64,14 @@ constexpr std::string_view kWide = R"({
   "n_routed_experts": 32, "num_experts_per_tok": 6, "moe_intermediate_size": 2304,
   "engram_vocab_size": 2000, "engram_n_heads": 8, "engram_head_dim": 256})";
 
+// The ratios go on with a 0 for each stage, as the released ones do.
+constexpr std::string_view kToyDraft = R"({
+  "num_nextn_predict_layers": 3, "dspark_block_size": 5, "dspark_target_layer_ids": [2, 3, 4],
+  "dspark_markov_rank": 64, "compress_ratios": [0, 2, 1, 1, 1, 0, 0, 0]})";
+
 }  // namespace
+
+Json DraftHeadOfToy() { return Json::parse(kToyDraft); }
 
 bool IsPreset(std::string_view name) {
   return std::find(kPresets.begin(), kPresets.end(), name) != kPresets.end();
@@ -74,8 +81,11 @@ Json PresetShape(std::string_view name) {
   if (!IsPreset(name))
     Refuse("'{}' is not a preset; there are {}", Excerpt(name), fmt::join(kPresets, ", "));
   Json shape = Json::parse(kToy);
-  if (name != "toy")
-    shape.update(Json::parse(name == "skeleton" ? kSkeleton : name == "tall" ? kTall : kWide));
+  for (const auto& [preset, changes] :
+       {std::pair{"skeleton", kSkeleton}, std::pair{"tall", kTall}, std::pair{"wide", kWide},
+        std::pair{"toy-draft", kToyDraft}}) {
+    if (name == preset) shape.update(Json::parse(changes));
+  }
   return shape;
 }
 

@@ -11,12 +11,16 @@
 
 namespace lockstep {
 
-inline constexpr std::array<std::string_view, 4> kPresets = {"toy", "skeleton", "tall", "wide"};
+inline constexpr std::array<std::string_view, 5> kPresets = {"toy", "skeleton", "tall", "wide",
+                                                             "toy-draft"};
 
 bool IsPreset(std::string_view name);
 
 // The preset's `text_config`, as WriteSynthetic() takes it.
 nlohmann::json PresetShape(std::string_view name);
+
+// The changes to toy that make toy-draft.
+nlohmann::json DraftHeadOfToy();
 
 // The released model's: the topology of tall at the widths of wide. It is never written.
 nlohmann::json ReleasedShape();

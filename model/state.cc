@@ -82,6 +82,29 @@ int64_t StateBytes(const Config& config, int64_t position) {
   return bytes;
 }
 
+std::vector<Piece> DraftPieces(const Config& config, int64_t position, int64_t most) {
+  const int64_t rows = std::min({position, config.window, most});
+  std::vector<Piece> pieces;
+  pieces.reserve(config.draft.stages);
+  for (int64_t s = 0; s < config.draft.stages; ++s)
+    pieces.push_back(
+        {PieceKind::kWindow, s, position - rows, rows, config.head_dim, Quantiser::kQ8});
+  return pieces;
+}
+
+int64_t DraftBytes(const Config& config, int64_t position, int64_t most) {
+  int64_t bytes = 0;
+  for (const Piece& piece : DraftPieces(config, position, most)) bytes += piece.bytes();
+  return bytes;
+}
+
+int64_t DraftRowCount(const Config& config, int64_t position, int64_t bytes) {
+  const int64_t rows = bytes / std::max<int64_t>(DraftBytes(config, 1), 1);
+  if (DraftBytes(config, position, rows) != bytes)
+    Refuse("the draft head's rows do not have this model's shape at position {}", position);
+  return rows;
+}
+
 std::string Name(PieceKind kind) {
   constexpr std::array kNames = {"token history", "window rows", "compressed rows", "index keys",
                                  "open group"};
@@ -96,6 +119,13 @@ State PlantedState(const Config& config, int64_t position, uint64_t seed) {
     std::vector<uint8_t>& bytes = state.pieces.emplace_back(piece.bytes());
     for (int64_t i = 0; i < piece.rows; ++i) {
       PlantRow(config, piece, random, &bytes[i * piece.row_bytes()]);
+    }
+  }
+  Random random(seed, "planted context rows");
+  for (const Piece& piece : DraftPieces(config, position)) {
+    for (int64_t i = 0; i < piece.rows; ++i) {
+      state.draft_rows.resize(state.draft_rows.size() + piece.row_bytes());
+      PlantRow(config, piece, random, &*(state.draft_rows.end() - piece.row_bytes()));
     }
   }
   return state;

@@ -47,14 +47,27 @@ struct StoredPiece {
 std::vector<Piece> StatePieces(const Config& config, int64_t position);
 int64_t StateBytes(const Config& config, int64_t position);
 
+// The draft head's context rows at `position`: a piece for each stage, whose `layer` is the stage.
+// There are `most` of them if that is less than W, as after a snapshot that had none.
+std::vector<Piece> DraftPieces(const Config& config, int64_t position, int64_t most = kMaxContext);
+int64_t DraftBytes(const Config& config, int64_t position, int64_t most = kMaxContext);
+// How many positions `bytes` of context rows cover. Throws an InputError if they are not whole
+// rows, or more than a state at `position` has.
+int64_t DraftRowCount(const Config& config, int64_t position, int64_t bytes);
+
 // "compressed rows".
 std::string Name(PieceKind kind);
 
 struct State {
   int64_t position = 0;
   std::vector<std::vector<uint8_t>> pieces;  // As StatePieces() describes them.
+  // The pieces of DraftPieces(), end to end. Without them, only drafts are worse.
+  std::vector<uint8_t> draft_rows{};
 
-  bool operator==(const State&) const = default;
+  // Whether both lead to the same logits, so the draft head's rows play no part.
+  bool operator==(const State& other) const {
+    return position == other.position && pieces == other.pieces;
+  }
 };
 
 // A made-up state of plausible magnitudes, to reach a far position without feeding up to it.

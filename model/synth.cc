@@ -54,6 +54,8 @@ void WriteWeights(const Config& config, const TensorMaker& make, const Path& fol
   Weights weights;
   ForEachImageWeight(config, place);
   ForEachWeight(config, weights, place);
+  DraftWeights draft;
+  ForEachDraftWeight(config, draft, place);
   Json index;
   int64_t total_bytes = 0;
   for (size_t i = 0; i < shards.size(); ++i) {
@@ -88,6 +90,11 @@ Config OutlineOfShape(Json shape) {
 
 void WriteSynthetic(Json shape, uint64_t seed, const Path& folder, const SynthOptions& options) {
   const auto random = [seed](const std::string& name, const Matrix& m) {
+    // At the model's width, the Markov head is then the model without its layers, and guesses
+    // right now and then.
+    for (const std::string own : {"embed.weight", "head.weight"}) {
+      if (name.ends_with("markov_head." + own)) return SyntheticWeight(own, m, seed);
+    }
     return SyntheticWeight(name, m, seed);
   };
   WriteCheckpoint(std::move(shape), random, folder, options);

@@ -33,6 +33,23 @@ class Walk {
     Add(w.head, "head.weight", Format::kBf16, {c_.vocab, c_.hidden});
   }
 
+  // The walk's own configuration is that of the stages.
+  void DraftHead(const DraftConfig& draft, DraftWeights& w) const {
+    Add(w.main_proj, "mtp.0.main_proj.weight", Format::kFp8,
+        {c_.hidden, std::ssize(draft.targets) * c_.hidden});
+    Add(w.main_norm, "mtp.0.main_norm.weight", Format::kBf16, {c_.hidden});
+    w.stages.layers.resize(draft.stages);
+    for (int64_t s = 0; s < draft.stages; ++s)
+      Layer(w.stages.layers[s], fmt::format("mtp.{}.", s), c_.layers[s]);
+    const std::string at = fmt::format("mtp.{}.", draft.stages - 1);
+    const std::vector<int64_t> markov = {c_.vocab, draft.markov_rank};
+    Add(w.stages.norm, at + "norm.weight", Format::kBf16, {c_.hidden});
+    Add(w.markov_embed, at + "markov_head.embed.weight", Format::kBf16, markov);
+    Add(w.markov_head, at + "markov_head.head.weight", Format::kBf16, markov);
+    Add(w.confidence, at + "confidence_head.proj.weight", Format::kBf16,
+        {1, c_.hidden + draft.markov_rank});
+  }
+
   void ImageWeights() const {
     Matrix m;
     for (const char* const name : {"image_start", "image_end", "image_newline"}) {
@@ -40,6 +57,9 @@ class Walk {
     }
     for (int64_t n = 0; n < c_.layer_count(); ++n) {
       Add(m, fmt::format("layers.{}.ffn.gate.bias_vl", n), Format::kF32, {c_.experts});
+    }
+    for (int64_t s = 0; s < c_.draft.stages; ++s) {
+      Add(m, fmt::format("mtp.{}.ffn.gate.bias_vl", s), Format::kF32, {c_.draft.experts});
     }
   }
 
@@ -132,6 +152,10 @@ class Walk {
 
 void ForEachWeight(const Config& config, Weights& weights, const Walk::Visit& visit) {
   Walk(config, visit).Model(weights);
+}
+
+void ForEachDraftWeight(const Config& config, DraftWeights& weights, const Walk::Visit& visit) {
+  if (config.has_draft()) Walk(StageConfig(config), visit).DraftHead(config.draft, weights);
 }
 
 void ForEachImageWeight(const Config& config, const Walk::Visit& visit) {

@@ -1,4 +1,4 @@
-// The weights of the text model, and where the released layout keeps each.
+// The weights of the text model and of the draft head, and where the released layout keeps each.
 #ifndef LOCKSTEP_MODEL_WEIGHTS_H_
 #define LOCKSTEP_MODEL_WEIGHTS_H_
 
@@ -56,6 +56,12 @@ struct Weights {
   std::vector<LayerWeights> layers;
 };
 
+struct DraftWeights {
+  Matrix main_proj, main_norm;
+  Weights stages;  // Its embedding and its head are the text model's.
+  Matrix markov_embed, markov_head, confidence;
+};
+
 // How one matrix is stored. Its scales, if it has any, are a tensor of their own.
 struct WeightLayout {
   TensorInfo values;
@@ -65,6 +71,10 @@ struct WeightLayout {
 // Gives each matrix of `weights` its format and shape, keeps its pointers, and visits it.
 void ForEachWeight(const Config& config, Weights& weights,
                    const std::function<void(const WeightLayout&, Matrix&)>& visit);
+
+// Likewise for the tensors `mtp.*`, if the configuration has a draft head.
+void ForEachDraftWeight(const Config& config, DraftWeights& weights,
+                        const std::function<void(const WeightLayout&, Matrix&)>& visit);
 
 // Visits the tensors that only image tokens use but that other engines demand even without a vision
 // tower: each router's second bias, and the embeddings that frame an image.

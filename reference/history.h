@@ -22,6 +22,7 @@ class History {
     MakeWhole();
   }
 
+  int64_t first() const { return piece_.first; }
   int64_t end() const { return piece_.first + stored_rows() + std::ssize(unrounded_); }
 
   // Quantises the row, in published numerics.
@@ -73,6 +74,7 @@ class History {
   }
 
   void ForgetFrom(int64_t number) {
+    if (number >= end()) return;
     const int64_t rows = std::min(number - piece_.first, stored_rows());
     stored_.resize(rows * piece_.row_bytes());
     unrounded_.resize(number - piece_.first - rows);

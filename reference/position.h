@@ -1,4 +1,5 @@
-// The model: what one position computes. To audit the reference, read this and blocks.h.
+// The model: what one position computes. To audit the reference, read this, blocks.h and
+// draft_head.h.
 #ifndef LOCKSTEP_REFERENCE_POSITION_H_
 #define LOCKSTEP_REFERENCE_POSITION_H_
 
@@ -14,11 +15,14 @@
 
 namespace lockstep::reference {
 
+// The text model or, with their configuration and weights, the draft head's stages.
 struct Model {
-  const Checkpoint& checkpoint;
+  Config config;
+  const Weights& weights;
+  const Engram& engram;
   Revision revision;
-  std::vector<float> window_frequencies;
-  std::vector<float> compressed_frequencies;
+  std::vector<float> window_frequencies = Frequencies(config, false);
+  std::vector<float> compressed_frequencies = Frequencies(config, true);
 };
 
 template <typename Real>
@@ -33,27 +37,51 @@ class Position {
   using B = Blocks<Real>;
   using Vec = std::vector<Real>;
 
-  Position(const Model& model, Past<Real>& past, int64_t position, Tap* tap)
-      : model_(model), c_(model.checkpoint.config()), past_(past), p_(position), tap_(tap) {}
+  Position(const Model& model, Past<Real>& past, int64_t position, int32_t token, Tap* tap)
+      : model_(model), c_(model.config), past_(past), p_(position), tap_(tap) {
+    for (int64_t i = 0; i < c_.copies; ++i) B::Append(h_, B::Row(model.weights.embed, token));
+    m_.resize(c_.copies);
+    m_[0] = 1;
+  }
 
   // Also adds this position's rows to the past.
   Vec Logits() {
-    const Weights& w = model_.checkpoint.weights();
-    for (int64_t i = 0; i < c_.copies; ++i) B::Append(h_, B::Row(w.embed, past_.tokens.back()));
-    m_.resize(c_.copies);
-    m_[0] = 1;
     for (n_ = 0; n_ < c_.layer_count(); ++n_) {
       h_ = See(Stage::kStreamIn, h_);
       if (layer().engram != kNone) EngramStep();
-      Sublayer(
-          weights().around_attention, &Position::Attention,
-          {Stage::kAttnPre, Stage::kAttnPost, Stage::kAttnComb, Stage::kAttnIn, Stage::kAttnOut});
-      Sublayer(weights().around_experts, &Position::Experts,
-               {Stage::kFfnPre, Stage::kFfnPost, Stage::kFfnComb, Stage::kMoeIn, Stage::kMoeOut});
+      if (std::ranges::count(c_.draft.targets, n_) > 0) B::Append(main_, MeanOfCopies());
+      Sublayers();
     }
     n_ = kNone;
     h_ = See(Stage::kFinalStream, h_);
+    const Weights& w = model_.weights;
     return See(Stage::kLogits, B::Times(w.head, See(Stage::kFinalHidden, Norm(w.norm, Read()))));
+  }
+
+  // The rest is for the draft head.
+
+  // After Logits(): the input of each target layer, end to end.
+  const Vec& main() const { return main_; }
+
+  // A stage's row for this position: a context row for the `x` of the text model, or a place's.
+  Vec RowOfStage(int64_t stage, const Vec& x) {
+    n_ = stage;
+    return WindowRow(x);
+  }
+  Vec InputOfStage(int64_t stage) const {
+    return Norm(model_.weights.layers[stage].around_attention.norm, Read());
+  }
+  // Takes a place through a stage, with these rows in view.
+  void RunStage(int64_t stage, const std::vector<Vec>& rows) {
+    n_ = stage;
+    given_rows_ = &rows;
+    Sublayers();
+  }
+
+  Vec Read() const {
+    Vec sum(c_.hidden);
+    for (int64_t i = 0; i < c_.copies; ++i) AddScaled(m_[i], Copy(i), sum);
+    return B::Bf(sum);
   }
 
  private:
@@ -65,10 +93,19 @@ class Position {
 
   Vec Copy(int64_t i) const { return B::Part(h_, i, c_.hidden); }
 
-  Vec Read() const {
+  Vec MeanOfCopies() const {
     Vec sum(c_.hidden);
-    for (int64_t i = 0; i < c_.copies; ++i) AddScaled(m_[i], Copy(i), sum);
+    for (int64_t i = 0; i < c_.copies; ++i)
+      AddScaled(1 / static_cast<Real>(c_.copies), Copy(i), sum);
     return B::Bf(sum);
+  }
+
+  void Sublayers() {
+    Sublayer(
+        weights().around_attention, &Position::Attention,
+        {Stage::kAttnPre, Stage::kAttnPost, Stage::kAttnComb, Stage::kAttnIn, Stage::kAttnOut});
+    Sublayer(weights().around_experts, &Position::Experts,
+             {Stage::kFfnPre, Stage::kFfnPost, Stage::kFfnComb, Stage::kMoeIn, Stage::kMoeOut});
   }
 
   void Sublayer(const SublayerWeights& w, Vec (Position::*function)(const Vec&),
@@ -129,17 +166,7 @@ class Position {
     const AttentionWeights& w = weights().attention;
     const Vec qr = Norm(w.q_norm, B::Lin(w.wq_a, x));
     const Vec q = See(Stage::kQ, RotHeads(B::Lin(w.wq_b, qr), c_.head_dim));
-    Keep(Stage::kWindowKv, PieceKind::kWindow, Rot(Norm(w.kv_norm, B::Lin(w.wkv, x)), p_));
-    if (layer().is_kv_source) Compress(x);
-    if (layer().is_index_source) Pick(x, qr);
-
-    std::vector<Vec> rows;
-    for (int64_t t = std::max<int64_t>(0, p_ - c_.window + 1); t <= p_; ++t) {
-      rows.push_back(Own(PieceKind::kWindow)[t]);
-    }
-    if (layer().ratio > 0) {
-      for (const int32_t j : picks_) rows.push_back(OfSource(PieceKind::kCompressedRows)[j]);
-    }
+    const std::vector<Vec> rows = given_rows_ != nullptr ? *given_rows_ : RowsInView(x, qr);
     Vec heads;
     for (int64_t i = 0; i < c_.heads; ++i) {
       const Vec o = Attend(B::Part(q, i, c_.head_dim), rows, w.sink.At(0, i));
@@ -154,6 +181,26 @@ class Position {
       B::Append(low, B::Bf(B::Times(w.wo_a, part, g * c_.o_rank, c_.o_rank)));
     }
     return B::Lin(w.wo_b, low);
+  }
+
+  Vec WindowRow(const Vec& x) const {
+    const AttentionWeights& w = weights().attention;
+    return Rot(Norm(w.kv_norm, B::Lin(w.wkv, x)), p_);
+  }
+
+  // This position's own are made first.
+  std::vector<Vec> RowsInView(const Vec& x, const Vec& qr) {
+    Keep(Stage::kWindowKv, PieceKind::kWindow, WindowRow(x));
+    if (layer().is_kv_source) Compress(x);
+    if (layer().is_index_source) Pick(x, qr);
+    std::vector<Vec> rows;
+    for (int64_t t = std::max<int64_t>(0, p_ - c_.window + 1); t <= p_; ++t) {
+      rows.push_back(Own(PieceKind::kWindow)[t]);
+    }
+    if (layer().ratio > 0) {
+      for (const int32_t j : picks_) rows.push_back(OfSource(PieceKind::kCompressedRows)[j]);
+    }
+    return rows;
   }
 
   Vec Attend(const Vec& q, const std::vector<Vec>& rows, Real sink) const {
@@ -306,7 +353,7 @@ class Position {
 
   void EngramStep() {
     const EngramWeights& w = weights().engram;
-    const auto rows = model_.checkpoint.engram().TableRows(layer().engram, past_.tokens);
+    const auto rows = model_.engram.TableRows(layer().engram, past_.tokens);
     Vec e;
     for (const int32_t row : SeeIds(Stage::kEngramRows, rows, c_.engram_columns())) {
       B::Append(e, B::Row(w.table, row));
@@ -335,7 +382,7 @@ class Position {
   // This layer's things.
 
   const LayerConfig& layer() const { return c_.layers[n_]; }
-  const LayerWeights& weights() const { return model_.checkpoint.weights().layers[n_]; }
+  const LayerWeights& weights() const { return model_.weights.layers[n_]; }
   const std::vector<float>& frequencies() const {
     return layer().ratio > 0 ? model_.compressed_frequencies : model_.window_frequencies;
   }
@@ -404,6 +451,8 @@ class Position {
   Vec m_;          // Their reading weights.
   std::vector<int32_t> picks_;
   std::vector<int32_t> candidates_;
+  Vec main_;
+  const std::vector<Vec>* given_rows_ = nullptr;
 };
 
 }  // namespace lockstep::reference

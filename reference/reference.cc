@@ -1,9 +1,10 @@
 #include "reference/reference.h"
 
 #include <map>
+#include <optional>
 #include <utility>
 
-#include "reference/position.h"
+#include "reference/draft_head.h"
 
 namespace lockstep {
 namespace {
@@ -12,8 +13,7 @@ template <typename Real>
 class ReferenceIn final : public Reference {
  public:
   ReferenceIn(const Checkpoint& checkpoint, Revision revision, State start)
-      : model_{checkpoint, revision, Frequencies(checkpoint.config(), false),
-               Frequencies(checkpoint.config(), true)},
+      : model_{checkpoint.config(), checkpoint.weights(), checkpoint.engram(), revision},
         config_(checkpoint.config()),
         start_(start.position),
         position_(start.position) {
@@ -25,6 +25,7 @@ class ReferenceIn final : public Reference {
       past_.rows.try_emplace({pieces[i].layer, pieces[i].kind}, pieces[i],
                              std::move(start.pieces[i]));
     }
+    if (config_.has_draft()) draft_head_.emplace(checkpoint, revision, start);
   }
 
   int64_t position() const override { return position_; }
@@ -32,7 +33,10 @@ class ReferenceIn final : public Reference {
   std::vector<float> Step(int32_t token, Tap* tap) override {
     CheckBlock(config_, position_, {&token, 1});
     past_.tokens.push_back(token);
-    const std::vector<Real> logits = reference::Position(model_, past_, position_++, tap).Logits();
+    reference::Position here(model_, past_, position_, token, tap);
+    const std::vector<Real> logits = here.Logits();
+    if (draft_head_) draft_head_->AddContextRows(position_, here.main());
+    ++position_;
     return {logits.begin(), logits.end()};
   }
 
@@ -50,7 +54,25 @@ class ReferenceIn final : public Reference {
         state.pieces.push_back(past_.rows.at({piece.layer, piece.kind}).Stored(piece));
       }
     }
+    if (draft_head_) state.draft_rows = draft_head_->StoredAt(position);
     return state;
+  }
+
+  Draft DraftAt(int64_t position, int32_t lead) const override {
+    LOCKSTEP_ASSERT(position >= start_ && position <= position_);
+    CheckDraft(config_, position, lead);
+    return draft_head_.value().DraftAt(position, lead);
+  }
+
+  void GoBackTo(int64_t position) override {
+    LOCKSTEP_ASSERT(position >= start_ && position <= position_);
+    position_ = position;
+    past_.tokens.resize(position - first_token_);
+    for (const Piece& piece : StatePieces(config_, position)) {
+      if (piece.kind != PieceKind::kTokens)
+        past_.rows.at({piece.layer, piece.kind}).ForgetFrom(piece.first + piece.rows);
+    }
+    if (draft_head_) draft_head_->ForgetFrom(position);
   }
 
  private:
@@ -60,6 +82,7 @@ class ReferenceIn final : public Reference {
   int64_t position_;
   int64_t first_token_ = 0;  // The position of past_.tokens[0].
   reference::Past<Real> past_;
+  std::optional<reference::DraftHead<Real>> draft_head_;
 };
 
 }  // namespace

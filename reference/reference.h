@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "model/checkpoint.h"
+#include "model/draft.h"
 #include "model/revision.h"
 #include "model/state.h"
 #include "model/tap.h"
@@ -28,8 +29,14 @@ class Reference {
   // The logits after one more token.
   virtual std::vector<float> Step(int32_t token, Tap* tap) = 0;
 
-  // Takes any position from the start to the present. Needs published numerics.
+  // These three take any position from the start to the present.
+
+  // Needs published numerics.
   virtual State StateAt(int64_t position) const = 0;
+  // The greedy draft after that many tokens and the lead.
+  virtual Draft DraftAt(int64_t position, int32_t lead) const = 0;
+  // Forgets all later tokens.
+  virtual void GoBackTo(int64_t position) = 0;
 };
 
 }  // namespace lockstep

@@ -14,6 +14,8 @@
 namespace lockstep {
 
 std::string RowLabel::What() const {
+  if (kind == RowKind::kBatch) return fmt::format("batch {}", sequences);
+  if (kind == RowKind::kSpeculative) return fmt::format("speculative {}%", acceptance_percent);
   return std::string(lockstep::Name(kind)) + (block > 0 ? " " + std::to_string(block) : "");
 }
 
@@ -30,15 +32,16 @@ std::string_view Name(Outcome outcome) {
 int64_t Sample::RatedTokens() const {
   int64_t unseen = 0;
   for (const TurnSample& turn : turns) unseen += turn.unseen;
-  return turns.empty() ? end - start : unseen;
+  return turns.empty() ? (end - start) * sequences : unseen;
 }
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TurnSample, kind, tokens, unseen, reused, seconds, store_bytes)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Sample, outcome, detail, location, log_end, against, exact,
-                                   start, end, turns, computed, reused, through_prompt, seconds,
-                                   first_token_seconds, device_seconds, peak_bytes,
-                                   device_peak_bytes, snapshot_bytes, logical_bytes,
-                                   committed_bytes, work, digest, variant)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Sample, sequences, outcome, detail, location,
+                                                log_end, against, exact, start, end, turns,
+                                                computed, reused, through_prompt, seconds,
+                                                first_token_seconds, device_seconds, peak_bytes,
+                                                device_peak_bytes, snapshot_bytes, logical_bytes,
+                                                committed_bytes, work, digest, variant)
 
 Json SampleJson(const Sample& sample) { return sample; }
 Sample SampleOf(const Json& json) { return json; }
@@ -90,6 +93,8 @@ Json RowJson(const BenchRow& row, std::string_view suite) {
                {"block", label.block},
                {"context", label.context},
                {"state", label.planted ? "planted" : "fed"}};
+  if (label.kind == RowKind::kBatch) json["sequences"] = label.sequences;
+  if (label.kind == RowKind::kSpeculative) json["acceptance_percent"] = label.acceptance_percent;
   if (!row.right()) json["detail"] = row.Trouble();
   if (row.samples.empty()) return json;
   const Sample& last = row.samples.back();

@@ -13,9 +13,9 @@
 
 namespace lockstep {
 
-enum class RowKind { kPrefill, kReplay, kDecode, kAgent, kSave, kRestore };
-inline constexpr std::array<std::string_view, 6> kRowWords = {"prefill", "replay", "decode",
-                                                              "agent",   "save",   "restore"};
+enum class RowKind { kPrefill, kReplay, kDecode, kBatch, kSpeculative, kAgent, kSave, kRestore };
+inline constexpr std::array<std::string_view, 8> kRowWords = {
+    "prefill", "replay", "decode", "batch", "speculative", "agent", "save", "restore"};
 constexpr std::string_view Name(RowKind kind) { return kRowWords[static_cast<size_t>(kind)]; }
 
 struct RowLabel {
@@ -23,6 +23,8 @@ struct RowLabel {
   int64_t block = 0;  // Of a replay. 0 leaves it to the engine's knob.
   int64_t context = 0;
   bool planted = false;
+  int64_t sequences = 1;           // Of a batch.
+  int64_t acceptance_percent = 0;  // Of a speculative decode: the share of guesses that stay.
 
   // "replay 128", "32k planted", and "replay 128 at 32k planted".
   std::string What() const;
@@ -65,6 +67,7 @@ struct Sample {
   // holds. For an agent they span its longest prompt.
   int64_t start = 0;
   int64_t end = 0;
+  int64_t sequences = 1;  // Each has those tokens.
   std::vector<TurnSample> turns;
   int64_t computed = 0;
   int64_t reused = 0;

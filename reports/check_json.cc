@@ -44,6 +44,7 @@ Json CaseJson(const CaseResult& c) {
   if (c.device_peak_bytes > 0) json["device_peak_bytes"] = c.device_peak_bytes;
   json["seconds"] = c.seconds;
   if (!c.prompts.empty()) json["prompts"] = c.prompts;
+  if (c.drafted > 0) json.update({{"drafted", c.drafted}, {"accepted", c.accepted}});
   if (!c.location.tensor.empty()) json["location"] = LocationJson(c.location);
   if (!c.smallest.empty())
     json["smallest"] = {

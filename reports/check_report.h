@@ -72,6 +72,8 @@ struct CaseResult {
   double seconds = 0;  // All of the case, comparisons included.
 
   std::vector<PromptCounts> prompts;
+  int64_t drafted = 0;  // Guesses that a server says it verified, and those that it accepted.
+  int64_t accepted = 0;
   std::string probe;    // For an external engine, as are the next four.
   double nearness = 0;  // Its largest error, as a share of what is allowed.
   std::string log_end;

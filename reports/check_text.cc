@@ -99,7 +99,9 @@ std::string FailuresText(const CheckReport& report) {
   const std::vector<Failure> failures = FirstFailures(report);
   for (const Failure& failure : failures) text += "\n" + failure.text;
   const int64_t more = report.Count(Status::kFail) - std::ssize(failures);
-  if (more > 0) text += fmt::format("\nreport.json has {} more failures.\n", WithCommas(more));
+  if (more > 0)
+    text += fmt::format("\nreport.json has {} more failure{}.\n", WithCommas(more),
+                        more == 1 ? "" : "s");
   return text.empty() ? text : text + "\n";
 }
 

@@ -22,9 +22,9 @@ struct Location {
   int64_t layer = -1;
   int64_t row = -1;  // A compressed row. The position is then the one that completes it.
   int64_t element = -1;
-  std::string got;
-  std::string expected;
-  std::string surroundings;  // Where the position lies in its block, its group and the ring.
+  std::string got{};
+  std::string expected{};
+  std::string surroundings{};  // Where the position lies in its block, its group and the ring.
 
   std::vector<Difference> differences{};  // Around the position, as far as they are known.
 

@@ -149,6 +149,46 @@ std::vector<Step> DrawExtreme(Random& random, int64_t number, Json& shape, Case&
   }
 }
 
+// Two thirds of the models get one.
+void DrawDraftHead(Random& random, Json& shape) {
+  if (random.Below(3) == 0) return;
+  const int64_t layers = shape["num_hidden_layers"];
+  std::vector<int64_t> targets = {random.Below(layers)};
+  for (int64_t n = targets[0] + 1; n < layers; ++n) {
+    if (random.Below(2) == 0) targets.push_back(n);
+  }
+  const int64_t experts = random.Between(1, 6);
+  shape.update({{"num_nextn_predict_layers", UpTo(random, 3)},
+                {"dspark_block_size", random.Between(1, 6)},
+                {"dspark_target_layer_ids", targets},
+                {"dspark_markov_rank", random.Between(1, 70)},
+                {"dspark_n_routed_experts", experts},
+                {"dspark_num_experts_per_tok", UpTo(random, experts)}});
+}
+
+// A batch, or a step in one of several slots. Some cannot be taken.
+std::vector<Step> DrawStepsInSlots(Random& random, const Case& c, bool drafts) {
+  constexpr int64_t kSlots = 4;
+  const int64_t choice = random.Below(6);
+  const int64_t first = random.Below(kSlots);
+  if (choice == 0 && drafts) return {{.kind = Step::Kind::kDraft, .slot = first}};
+  std::vector<Step> steps(choice < 3 ? 1 : random.Between(2, kSlots));
+  for (int64_t i = 0; i < std::ssize(steps); ++i) {
+    Step& step = steps[i];
+    do {
+      step = DrawStep(random, c.stream);
+    } while (step.kind == Step::Kind::kReopen || (choice > 1 && !step.Feeds()));
+    step.slot = (first + i) % kSlots;
+    step.batch = steps.size() > 1 ? std::ssize(c.steps) : 0;
+    if (step.kind == Step::Kind::kBegin) step.text = random.Below(kSlots);
+    if (!step.Feeds() || (step.kind == Step::Kind::kFeed && random.Below(3) > 0)) continue;
+    step.logits = Logits::kAll;
+    step.reject = random.Between(0, std::min<int64_t>(step.count - 1, 12));
+    if (step.kind == Step::Kind::kStray) step.kept = step.count - step.reject;
+  }
+  return steps;
+}
+
 }  // namespace
 
 Case RandomCase(const Knobs& knobs, uint64_t seed, int64_t number) {
@@ -163,15 +203,25 @@ Case RandomCase(const Knobs& knobs, uint64_t seed, int64_t number) {
   DrawKnobs(random, c.stream, c.knobs);
   c.steps = {{Step::Kind::kBegin}, {Step::Kind::kFeed, UpTo(random, 100), Logits::kAll}};
   std::ranges::copy(DrawExtreme(random, number, shape, c), std::back_inserter(c.steps));
-  c.shape = DumpJson(shape);
   StepCursor cursor;
   for (const Step& step : c.steps) cursor.Take(step);
-  for (const int64_t steps = random.Between(6, 24); std::ssize(c.steps) < steps;) {
-    const Step step = DrawStep(random, c.stream);
-    if (!cursor.CanTake(step)) continue;
+  const auto add = [&](const Step& step) {
+    if (!cursor.CanTake(step)) return;
     cursor.Take(step);
     c.steps.push_back(step);
+  };
+  for (const int64_t steps = random.Between(6, 24); std::ssize(c.steps) < steps;)
+    add(DrawStep(random, c.stream));
+
+  DrawDraftHead(random, shape);
+  c.shape = DumpJson(shape);
+  for (int64_t slot = 0; slot < 4; ++slot) {
+    if (!cursor.At({.kind = {}, .slot = slot}).on_stream)
+      add({.kind = Step::Kind::kBegin, .count = UpTo(random, 30), .slot = slot, .text = slot});
   }
+  for (const int64_t steps = std::ssize(c.steps) + random.Between(4, 16);
+       std::ssize(c.steps) < steps;)
+    std::ranges::for_each(DrawStepsInSlots(random, c, shape.contains("dspark_block_size")), add);
   return c;
 }
 

@@ -21,6 +21,9 @@ std::vector<Case> CapacityCases(const Scope& scope);
 std::vector<Case> PrefixCases(const Scope& scope);
 std::vector<Case> GraphsCases(const Scope& scope);
 std::vector<Case> ShardsCases(const Scope& scope);
+std::vector<Case> BatchCases(const Scope& scope);
+std::vector<Case> RollbackCases(const Scope& scope);
+std::vector<Case> DraftCases(const Scope& scope);
 std::vector<Case> RandomCases(const Scope& scope);
 
 // RandomCases() are the first this many of an endless series.
@@ -32,7 +35,7 @@ struct Suite {
   std::vector<Case> (*cases)(const Scope&);
 };
 
-inline constexpr std::array<Suite, 11> kSuites = {{{"cold", ColdCases},
+inline constexpr std::array<Suite, 14> kSuites = {{{"cold", ColdCases},
                                                    {"replay", ReplayCases},
                                                    {"causal", CausalCases},
                                                    {"rope", RopeCases},
@@ -42,6 +45,9 @@ inline constexpr std::array<Suite, 11> kSuites = {{{"cold", ColdCases},
                                                    {"prefix", PrefixCases},
                                                    {"graphs", GraphsCases},
                                                    {"shards", ShardsCases},
+                                                   {"batch", BatchCases},
+                                                   {"rollback", RollbackCases},
+                                                   {"draft", DraftCases},
                                                    {"random", RandomCases}}};
 
 }  // namespace lockstep

@@ -18,7 +18,7 @@ class Timed {
         text_(exercise_.from_nothing() ? exercise_.Text() : exercise_.tokens) {
     knobs.threads = threads;
     knobs.chunk_tokens = block;
-    engine_ = EngineSubject(model, knobs, Counting({}, config_, work_));
+    engine_ = EngineSubject(model, knobs, Counting({}, work_));
   }
 
   // Its work is its tokens.

@@ -25,6 +25,11 @@ Experts::Experts(const Checkpoint& checkpoint, const Knobs& knobs, Backend& back
   if (on_ranks_) OpenRanks(checkpoint, knobs);
 }
 
+Experts::Experts(const Config& config, const Weights& weights, Backend& backend)
+    : backend_(backend), starts_({0, config.experts}) {
+  own_.emplace_back(config, weights, 0, config.experts, backend);
+}
+
 std::optional<std::string> Experts::Reply(int rank, std::string& refusal) const {
   std::string reply = relay_->ReadMessage();
   if (reply.starts_with(kDone)) return reply.erase(0, 1);

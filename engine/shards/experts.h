@@ -20,6 +20,8 @@ class Experts {
  public:
   // With as many shards as ranks, each rank has one. Otherwise all are in this process.
   Experts(const Checkpoint& checkpoint, const Knobs& knobs, Backend& backend);
+  // All in this process, as those of the draft head are.
+  Experts(const Config& config, const Weights& weights, Backend& backend);
 
   // Then Run() reads the bounds back, and cannot be captured.
   bool sharded() const { return starts_.size() > 2; }

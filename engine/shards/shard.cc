@@ -22,22 +22,22 @@ std::vector<int64_t> ShardStarts(const std::string& layout, int64_t experts, int
   return starts;
 }
 
-Shard::Shard(const Checkpoint& checkpoint, int64_t first, int64_t end, Backend& backend)
+Shard::Shard(const Config& config, const Weights& weights, int64_t first, int64_t end,
+             Backend& backend)
     : backend_(backend),
       constants_(backend),
       first_(first),
       count_(end - first),
-      limit_(SwigluLimit(checkpoint.config())) {
+      limit_(SwigluLimit(config)) {
   std::vector<Matrix> all;
-  for (const LayerWeights& layer : checkpoint.weights().layers) {
+  for (const LayerWeights& layer : weights.layers) {
     for (const auto part : {&ExpertWeights::w1, &ExpertWeights::w2, &ExpertWeights::w3}) {
       for (int64_t e = first; e < end; ++e)
         all.push_back(constants_.Shared(layer.experts[e].*part));
     }
   }
   const Matrix* const kept = constants_.Keep(all);
-  for (int64_t n = 0; n < checkpoint.config().layer_count(); ++n)
-    tables_.push_back(kept + 3 * n * count_);
+  for (int64_t n = 0; n < config.layer_count(); ++n) tables_.push_back(kept + 3 * n * count_);
 }
 
 void Shard::Run(int64_t layer, const ExpertBuffers& b, int64_t first_slot, int64_t end_slot) const {

@@ -35,7 +35,9 @@ struct ExpertBuffers {
 class Shard {
  public:
   // It reads no other expert's weights.
-  Shard(const Checkpoint& checkpoint, int64_t first, int64_t end, Backend& backend);
+  Shard(const Checkpoint& checkpoint, int64_t first, int64_t end, Backend& backend)
+      : Shard(checkpoint.config(), checkpoint.weights(), first, end, backend) {}
+  Shard(const Config& config, const Weights& weights, int64_t first, int64_t end, Backend& backend);
 
   // Fills the rows of `routed` from `first_slot` up to `end_slot`, which are its experts'.
   void Run(int64_t layer, const ExpertBuffers& buffers, int64_t first_slot, int64_t end_slot) const;

@@ -91,9 +91,11 @@ EntryName Chain::NameOf(EntryKind kind, int64_t end) const {
   return name;
 }
 
-int64_t EntryBytes(const Config& config, const EntryName& name) {
+int64_t EntryBytes(const Config& config, const EntryName& name, int64_t context_rows) {
   int64_t bytes = PiecesOffset(name) + int64_t{sizeof(Digest)};
   for (const Piece& piece : PiecesOf(config, name)) bytes += piece.bytes();
+  if (name.kind == EntryKind::kAnchor && context_rows > 0)
+    bytes += int64_t{sizeof(Digest)} + DraftBytes(config, name.end, context_rows);
   return bytes;
 }
 
@@ -108,6 +110,7 @@ void WriteEntry(const Path& folder, const EntryName& name, const SnapshotOwner& 
   for (const Piece& piece : PiecesOf(state.config(), name)) {
     state.Read(piece, [&](Bytes bytes) { file.Write(bytes); });
   }
+  if (name.kind == EntryKind::kAnchor) file.Write(DraftSection(owner, state.ReadDraftRows()));
   file.Commit();
 }
 
@@ -132,7 +135,9 @@ void EntryReader::Verify() const {
 
 std::vector<StoredPiece> EntryReader::VerifiedParts(const Config& config) const {
   Verify();
-  Demand(std::ssize(file_.bytes()) == EntryBytes(config, name_), "its size does not fit the model");
+  const int64_t more = std::ssize(file_.bytes()) - EntryBytes(config, name_);
+  Demand(more == 0 || (name_.kind == EntryKind::kAnchor && more > int64_t{sizeof(Digest)}),
+         "its size does not fit the model");
   std::vector<StoredPiece> parts;
   Bytes rest = file_.bytes().subspan(PiecesOffset(name_));
   for (const Piece& piece : PiecesOf(config, name_)) {
@@ -140,6 +145,12 @@ std::vector<StoredPiece> EntryReader::VerifiedParts(const Config& config) const 
     rest = rest.subspan(piece.bytes());
   }
   return parts;
+}
+
+Bytes EntryReader::DraftRows(const Config& config, const SnapshotOwner& owner) const {
+  const Bytes summed = file_.bytes().first(file_.bytes().size() - sizeof(Digest));
+  return DraftRowsIn(summed.subspan(EntryBytes(config, name_) - sizeof(Digest)), owner, config,
+                     name_.end);
 }
 
 void EntryReader::Demand(bool holds, std::string_view cause) const {

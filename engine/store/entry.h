@@ -61,7 +61,8 @@ class Chain {
   std::vector<Digest> parents_;
 };
 
-int64_t EntryBytes(const Config& config, const EntryName& name);
+// `context_rows` is how many an anchor holds.
+int64_t EntryBytes(const Config& config, const EntryName& name, int64_t context_rows = 0);
 
 // The file appears whole or not at all, and only its user can read it.
 void WriteEntry(const Path& folder, const EntryName& name, const SnapshotOwner& owner,
@@ -80,6 +81,8 @@ class EntryReader {
   void Verify() const;
   // Likewise. What it returns is valid as long as the reader.
   std::vector<StoredPiece> VerifiedParts(const Config& config) const;
+  // After that: an anchor's context rows, if it has some of this owner's draft head.
+  Bytes DraftRows(const Config& config, const SnapshotOwner& owner) const;
 
  private:
   void Demand(bool holds, std::string_view cause) const;

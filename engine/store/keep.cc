@@ -30,20 +30,24 @@ void WriteAllOrNone(const StoreFolder& folder, const std::vector<EntryName>& nam
   }
 }
 
-// A file of the wrong size is as good as none.
-std::vector<EntryName> Lacking(const StoreFolder& folder, const Config& config,
+int64_t BytesOfEntry(const LiveState& state, const EntryName& name) {
+  return EntryBytes(state.config(), name, state.context_rows());
+}
+
+// A file of another size is damaged, or has other context rows than the state.
+std::vector<EntryName> Lacking(const StoreFolder& folder, const LiveState& state,
                                std::vector<EntryName> needed) {
   std::erase_if(needed, [&](const EntryName& name) {
     std::error_code absent;
     return std::cmp_equal(file_size(folder.path() / name.FileName(), absent),
-                          EntryBytes(config, name));
+                          BytesOfEntry(state, name));
   });
   return needed;
 }
 
-int64_t TotalBytes(const Config& config, const std::vector<EntryName>& names) {
+int64_t TotalBytes(const LiveState& state, const std::vector<EntryName>& names) {
   int64_t bytes = 0;
-  for (const EntryName& name : names) bytes += EntryBytes(config, name);
+  for (const EntryName& name : names) bytes += BytesOfEntry(state, name);
   return bytes;
 }
 
@@ -57,25 +61,25 @@ bool KeepEntry(const StoreFolder& folder, const PrefixRequest& request, EntryKin
   std::vector<EntryName> needed;
   for (int64_t page = 0; page < end / kPageTokens; ++page) needed.push_back(chain.Page(page));
   const EntryName leaf = needed.emplace_back(chain.NameOf(kind, end));
-  if (Lacking(folder, config, needed).empty()) return false;
+  if (Lacking(folder, state, needed).empty()) return false;
 
   const StoreFolder::Lock lock = folder.TakeLock(wait_seconds);
   Listing listing = folder.List();
   std::error_code ignored;
   for (const Path& draft : listing.drafts) remove(draft, ignored);
-  const std::vector<EntryName> lacking = Lacking(folder, config, needed);
+  const std::vector<EntryName> lacking = Lacking(folder, state, needed);
   const EntryName anchor =
       kind == EntryKind::kPrompt ? LastAnchorAlong(chain, end, listing).value_or(leaf) : leaf;
   // After anchors that could not be saved, the pages alone would only push sound entries out.
   if (kind == EntryKind::kPrompt && anchor == leaf) return true;
   if (anchor != leaf) needed.push_back(anchor);
-  if (TotalBytes(config, needed) > folder.budget_bytes()) {
-    Refuse("it needs {}, and DSV41_PREFIX_CACHE_GB allows {}", ByteSize(TotalBytes(config, needed)),
+  if (TotalBytes(state, needed) > folder.budget_bytes()) {
+    Refuse("it needs {}, and DSV41_PREFIX_CACHE_GB allows {}", ByteSize(TotalBytes(state, needed)),
            ByteSize(folder.budget_bytes()));
   }
 
   WriteAllOrNone(folder, lacking, chain, request.owner, state);
-  for (const EntryName& name : lacking) listing.entries[name].bytes = EntryBytes(config, name);
+  for (const EntryName& name : lacking) listing.entries[name].bytes = BytesOfEntry(state, name);
   folder.MarkUsed(leaf);
   folder.MarkUsed(anchor);
   const size_t before = listing.entries.size();
@@ -86,7 +90,7 @@ bool KeepEntry(const StoreFolder& folder, const PrefixRequest& request, EntryKin
                             WithCommas(end)));
   }
   request.log(fmt::format("[prefix-tmpfs] SAVE {}={} written={} evicted={} entries={} ram={}",
-                          Name(kind), WithCommas(end), LogSize(TotalBytes(config, lacking)),
+                          Name(kind), WithCommas(end), LogSize(TotalBytes(state, lacking)),
                           WithCommas(static_cast<int64_t>(before - listing.entries.size())),
                           WithCommas(std::ssize(listing.entries)), LogSize(listing.bytes())));
   return true;

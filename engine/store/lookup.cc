@@ -47,11 +47,17 @@ class Lookup {
       }
       if (std::ssize(page_parts_) < pages) continue;
       std::vector<StoredPiece> parts;
-      if (!Try(name, [&] { parts = Read(name, state.config()); })) continue;
+      Bytes draft_rows;
+      const auto read_anchor = [&] {
+        parts = Read(name, state.config());
+        draft_rows = readers_.back().DraftRows(state.config(), request_.owner);
+      };
+      if (!Try(name, read_anchor)) continue;
       for (const std::vector<StoredPiece>& page : std::span(page_parts_).first(pages)) {
         parts.insert(parts.end(), page.begin(), page.end());
       }
       state.Write(position, parts);
+      state.WriteDraftRows(draft_rows);
       // The first is most likely the end of a system prompt, which new conversations will want.
       folder_.MarkUsed(chain_.NameOf(EntryKind::kAnchor, *anchors.rbegin()));
       folder_.MarkUsed(name);

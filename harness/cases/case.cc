@@ -1,7 +1,6 @@
 #include "harness/cases/case.h"
 
 #include <algorithm>
-#include <bit>
 
 #include "base/error.h"
 #include "base/units.h"
@@ -11,7 +10,7 @@ namespace lockstep {
 namespace {
 
 int64_t TokensOfStep(const Step& step, const TokenStream& stream) {
-  return step.kind == Step::Kind::kBegin && stream.start > 0 ? 0 : step.count;
+  return step.kind == Step::Kind::kBegin && stream.OfText(step.text).start > 0 ? 0 : step.count;
 }
 
 }  // namespace
@@ -22,21 +21,46 @@ std::vector<int32_t> TokenStream::Tokens(const Config& config, int64_t count) co
   return random.Tokens(count, config.vocab);
 }
 
-int64_t Case::Length() const {
-  int64_t length = 0;
+// The seed after a text's gives the tokens that differ from it. Some probes have only two texts,
+// for even and for odd seeds.
+TokenStream TokenStream::OfText(int64_t text) const {
+  return text == 0 ? *this : TokenStream{0, seed + 3 * text};
+}
+
+std::map<int64_t, int64_t> Case::Lengths() const {
+  std::map<int64_t, int64_t> lengths = {{0, 0}};
   StepCursor cursor;
   for (const Step& step : steps) {
-    if (step.kind == Step::Kind::kStray && step.kept > 0) {
-      length = std::max(length, cursor.offset() + step.kept);
-    }
+    const StepCursor::Spot before = cursor.At(step);
+    if (step.Feeds() && step.OwnTokens() > 0)
+      lengths[before.text] = std::max(lengths[before.text], before.offset + step.OwnTokens());
     cursor.Take(step);
-    if (cursor.on_stream()) length = std::max(length, cursor.offset());
+    const StepCursor::Spot after = cursor.At(step);
+    if (after.on_stream || step.kind == Step::Kind::kDraft)
+      lengths[after.text] = std::max(lengths[after.text], after.offset);
   }
-  return length;
+  return lengths;
+}
+
+SlotLimits Case::Limits() const {
+  SlotLimits limits;
+  for (const Step& step : steps)
+    limits = limits.Max({step.kind == Step::Kind::kSwitch ? 2 : step.slot + 1, step.reject});
+  return limits;
+}
+
+std::span<const Step> Case::BatchAt(size_t index) const {
+  const int64_t batch = steps[index].batch;
+  size_t end = index + 1;
+  while (batch > 0 && index > 0 && steps[index - 1].batch == batch) --index;
+  while (batch > 0 && end < steps.size() && steps[end].batch == batch) ++end;
+  return std::span(steps).subspan(index, end - index);
 }
 
 int64_t Case::End() const {
-  int64_t end = stream.start + Length();
+  int64_t end = 0;
+  for (const auto& [text, length] : Lengths())
+    end = std::max(end, stream.OfText(text).start + length);
   for (const Step& step : steps) {
     if (step.SendsPrompt()) end = std::max(end, step.count);
   }
@@ -46,9 +70,13 @@ int64_t Case::End() const {
 bool Case::IsValid(const Config& config) const {
   StepCursor cursor;
   for (const Step& step : steps) {
-    if (!cursor.CanTake(step) || (step.SendsPrompt() && stream.start > 0)) return false;
+    const bool drafts = step.kind == Step::Kind::kDraft;
+    if (!cursor.CanTake(step) || (step.SendsPrompt() && stream.start > 0) ||
+        (drafts && !config.has_draft()))
+      return false;
     cursor.Take(step);
-    if (stream.start + cursor.offset() > config.max_context) return false;
+    if (cursor.At(step).Position(stream) + (drafts ? 1 : step.reject) > config.max_context)
+      return false;
   }
   return true;
 }
@@ -58,7 +86,7 @@ std::set<int64_t> Case::BlockSizes() const {
   if (const std::optional<int64_t> named = ReadCount(label.block)) sizes.insert(*named);
   StepCursor cursor;
   for (const Step& step : steps) {
-    if (step.kind == Step::Kind::kFeed && stream.start + cursor.offset() > 0)
+    if (step.kind == Step::Kind::kFeed && cursor.At(step).Position(stream) > 0)
       sizes.insert(step.count);
     cursor.Take(step);
   }
@@ -76,90 +104,33 @@ int64_t Case::TokensFed() const {
   return tokens;
 }
 
-std::string StepText(const Step& step, const TokenStream& stream) {
-  const std::string count = WithCommas(step.count);
-  const std::string logits = std::array{"no", "the last", "all"}[static_cast<size_t>(step.logits)];
-  switch (step.kind) {
-    case Step::Kind::kBegin:
-      if (stream.start == 0) return step.count == 0 ? "a reset" : "a reset and a feed of " + count;
-      return fmt::format("a {} state at {}", stream.fed ? "fed" : "planted",
-                         WithCommas(stream.start + step.count));
-    case Step::Kind::kBeginOther:
-      return stream.start == 0 ? "a reset" : "another planted state";
-    case Step::Kind::kFeed:
-      return fmt::format("a feed of {} with {} logits", count, logits);
-    case Step::Kind::kStray:
-      if (step.kept == 0) return fmt::format("a feed of {} other tokens", count);
-      return fmt::format("a feed of {} with other tokens after the first {}", count,
-                         WithCommas(step.kept));
-    case Step::Kind::kSave:
-      return "a save";
-    case Step::Kind::kRestore:
-      return "a restore";
-    case Step::Kind::kRestoreDamaged:
-      return "a restore of a damaged snapshot";
-    case Step::Kind::kRestoreForeign:
-      return "a restore of another checkpoint's snapshot";
-    case Step::Kind::kReopen:
-      return "a restart";
-    case Step::Kind::kSwitch:
-      return "a switch of sequences";
-    case Step::Kind::kGenerate:
-      return fmt::format("a reply of {} tokens to a prompt of {}",
-                         WithCommas(step.count - step.kept), WithCommas(step.kept));
-    case Step::Kind::kPrompt:
-      break;
-  }
-  return "a prompt of " + count +
-         (step.kept == step.count ? "" : " that branches at " + WithCommas(step.kept));
-}
-
-std::string StepCircumstances(const Case& c, size_t index, int64_t position) {
-  const Step& step = c.steps[index];
-  if (step.kind != Step::Kind::kFeed && step.kind != Step::Kind::kStray)
-    return "at " + StepText(step, c.stream);
-  std::string text = position == 0 ? fmt::format("in a prefill of {}", WithCommas(step.count))
-                     : step.count == 1
-                         ? fmt::format("in a single step at {}", WithCommas(position))
-                         : fmt::format("in a block of {} that starts at the {} position {}",
-                                       WithCommas(step.count), position % 2 == 0 ? "even" : "odd",
-                                       WithCommas(position));
-  if (step.count > 1 && step.logits == Logits::kLast) text += ", with only its last logits";
-  if (step.kind == Step::Kind::kStray)
-    text += fmt::format(", with other tokens from {} on", WithCommas(position + step.kept));
-  while (index > 0 && c.steps[index].kind == Step::Kind::kFeed) --index;
-  return text + (c.steps[index].kind == Step::Kind::kRestore ? ", after a restore" : "");
-}
-
-std::string StepTrigger(const Case& c, size_t index, int64_t position) {
-  constexpr int64_t kLeastCapacity = 1024;
-  const Step& step = c.steps[index];
-  if (step.kind == Step::Kind::kPrompt) return "through the prefix cache, ";
-  if (step.kind != Step::Kind::kFeed || index == 0) return "";
-  const Step& before = c.steps[index - 1];
-  const auto power = static_cast<int64_t>(std::bit_floor<uint64_t>(position));
-  if (step.count == 1 && before.kind == Step::Kind::kFeed && before.count > 1 &&
-      power >= kLeastCapacity && position - before.count <= power)
-    return fmt::format("in the first decode step after the cache has grown past {} tokens, ",
-                       WithCommas(power));
-  int64_t fed = 0;
-  while (index > 0 && c.steps[--index].kind == Step::Kind::kFeed) fed += c.steps[index].count;
-  return c.steps[index].kind == Step::Kind::kRestore && fed < 8 ? "after a restore, " : "";
+bool StepCursor::FitsItsBatch(const Step& step) const {
+  if (step.batch == 0) return true;
+  if (!step.Feeds() && step.kind != Step::Kind::kGenerate) return false;
+  return std::ranges::none_of(batch_, [&](const Step& other) {
+    return other.batch == step.batch &&
+           (other.Feeds() != step.Feeds() || (step.Feeds() && other.slot == step.slot));
+  });
 }
 
 bool StepCursor::CanTake(const Step& step) const {
-  if (step.kept < 0 || step.kept > step.count) return false;
+  if (step.kept < 0 || step.kept > step.count || !FitsItsBatch(step)) return false;
+  if (step.reject > 0 && !(step.Feeds() && step.logits == Logits::kAll && step.reject < step.count))
+    return false;
+  const Spot here = At(step);
   switch (step.kind) {
     case Step::Kind::kFeed:
-      return step.count > 0 && here_.on_stream;
+      return step.count > 0 && here.on_stream;
     case Step::Kind::kStray:
-      return step.count > 0 && here_.begun && (here_.on_stream || step.kept == 0);
+      return step.count > 0 && here.begun && (here.on_stream || step.kept == 0);
     case Step::Kind::kPrompt:
       return step.count > 0;
     case Step::Kind::kGenerate:
       return step.kept > 0 && step.count > step.kept;
+    case Step::Kind::kDraft:
+      return here.offset > 0 && (here.on_stream || here.prompted);
     case Step::Kind::kSave:
-      return here_.begun;
+      return here.begun;
     case Step::Kind::kRestore:
     case Step::Kind::kRestoreDamaged:
       return saved_.begun;
@@ -170,31 +141,41 @@ bool StepCursor::CanTake(const Step& step) const {
 
 void StepCursor::Take(const Step& step) {
   LOCKSTEP_ASSERT(CanTake(step));
+  if (!batch_.empty() && batch_.back().batch != step.batch) batch_.clear();
+  if (step.batch > 0) batch_.push_back(step);
+  Spot& here = spots_[SlotOf(step)];
   switch (step.kind) {
     case Step::Kind::kBegin:
     case Step::Kind::kBeginOther:
+      here = {step.text, step.count, step.kind == Step::Kind::kBegin, false, true};
+      break;
     case Step::Kind::kPrompt:
-      here_ = {step.count, step.kind == Step::Kind::kBegin, true};
+      here = {0, step.count, false, step.kept == step.count, true};
       break;
     case Step::Kind::kFeed:
     case Step::Kind::kStray:
-      here_ = {here_.offset + step.count, step.kind == Step::Kind::kFeed, true};
+      here.offset += step.count - step.reject;
+      here.on_stream = step.kind == Step::Kind::kFeed ||
+                       (step.reject > 0 && step.kept >= step.count - step.reject);
+      here.prompted = false;
       break;
     case Step::Kind::kSave:
-      saved_ = here_;
+      saved_ = here;
       break;
     case Step::Kind::kRestore:
-      here_ = saved_;
+      here = saved_;
       break;
     case Step::Kind::kReopen:
-      here_ = other_ = {};
+      spots_.clear();
+      switched_ = false;
       break;
     case Step::Kind::kSwitch:
-      std::swap(here_, other_);
+      switched_ = !switched_;
       break;
     case Step::Kind::kRestoreDamaged:
     case Step::Kind::kRestoreForeign:
     case Step::Kind::kGenerate:
+    case Step::Kind::kDraft:
       break;
   }
 }

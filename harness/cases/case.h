@@ -4,11 +4,14 @@
 
 #include <array>
 #include <compare>
+#include <map>
 #include <set>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "engine/engine.h"
+#include "harness/subject/subject.h"
 #include "model/config.h"
 #include "reports/check_report.h"
 
@@ -24,6 +27,8 @@ struct TokenStream {
 
   bool planted() const { return start > 0 && !fed; }
   std::vector<int32_t> Tokens(const Config& config, int64_t count) const;
+  // A case's text 0 is this stream. Each of its other texts has a seed of its own, and starts at 0.
+  TokenStream OfText(int64_t text) const;
 
   auto operator<=>(const TokenStream&) const =
       default;  // NOLINT(modernize-use-nullptr): a false alarm.
@@ -42,9 +47,10 @@ struct Step {
     kRestoreDamaged,  // The snapshot with a bit flipped near its end: refused, and nothing changes.
     kRestoreForeign,  // Likewise one from a checkpoint that differs in one tensor.
     kReopen,          // Replace the subject by a new one. Its store stays.
-    kSwitch,          // Go over to the other of two sequences on the same engine.
+    kSwitch,          // From here on, slots 0 and 1 change their numbers.
     kPrompt,          // `count` tokens: the first `kept` of the trunk, then those of `branch`.
     kGenerate,  // The first `kept` tokens as a prompt. Its greedy reply must go on to `count`.
+    kDraft,     // A draft after the tokens so far. Nothing changes.
   };
 
   Kind kind;
@@ -53,7 +59,16 @@ struct Step {
   int64_t kept = 0;
   bool timed = false;  // Counts towards the speed in the table.
   int64_t branch = 0;
+  int64_t slot = 0;
+  int64_t text = 0;    // Of a begin or a reply. A slot keeps its text, and a snapshot too.
+  int64_t reject = 0;  // Of a feed with all logits: so many of its tokens are taken back.
+  // Feeds that follow each other with the same number above 0 are one batch. Such replies are asked
+  // for at the same time.
+  int64_t batch = 0;
 
+  bool Feeds() const { return kind == Kind::kFeed || kind == Kind::kStray; }
+  // How many tokens of a feed, from its first on, are those of the slot's text.
+  int64_t OwnTokens() const { return kind == Kind::kFeed ? count : kept; }
   bool SendsPrompt() const { return kind == Kind::kPrompt || kind == Kind::kGenerate; }
 };
 
@@ -72,7 +87,12 @@ struct Case {
   bool long_prefill = false;  // It stands for the long prefill itself.
 
   // How many of the stream's tokens it uses.
-  int64_t Length() const;
+  int64_t Length() const { return Lengths().at(0); }
+  // Likewise of each text.
+  std::map<int64_t, int64_t> Lengths() const;
+  SlotLimits Limits() const;
+  // The steps of the batch that the step at `index` is in, or that step alone.
+  std::span<const Step> BatchAt(size_t index) const;
   // One past the farthest position that it reaches.
   int64_t End() const;
   // Whether each step can follow those before it, within the model's context.
@@ -85,35 +105,39 @@ struct Case {
   int64_t TokensFed() const;
 };
 
-// "a prompt of 300 tokens", in a few words.
-std::string StepText(const Step& step, const TokenStream& stream);
-
-// "in a block of 127 that starts at the odd position 255, after a restore", for the step at
-// `index`, which finds the subject at `position`.
-std::string StepCircumstances(const Case& c, size_t index, int64_t position);
-
-// What is special about that step, to begin a sentence with: "after a restore, ". Often nothing.
-std::string StepTrigger(const Case& c, size_t index, int64_t position);
-
-// Follows where each step leaves the subject.
+// Follows where each step leaves the subject's sequences.
 class StepCursor {
  public:
-  // Tokens since the stream's start.
-  int64_t offset() const { return here_.offset; }
-  // Whether they are all the stream's own.
-  bool on_stream() const { return here_.on_stream; }
+  struct Spot {
+    int64_t text = 0;
+    int64_t offset = 0;      // Tokens since the text's start.
+    bool on_stream = false;  // They are all the text's own, and were fed.
+    bool prompted = false;   // They are all the text's own, and came as a prompt.
+    bool begun = false;
+
+    int64_t Position(const TokenStream& stream) const { return stream.OfText(text).start + offset; }
+  };
+
+  // The subject's slot for the step, and where that stands.
+  int64_t SlotOf(const Step& step) const {
+    return switched_ && step.slot < 2 ? 1 - step.slot : step.slot;
+  }
+  Spot At(const Step& step) const { return InSlot(SlotOf(step)); }
+  Spot InSlot(int64_t slot) const { return spots_.contains(slot) ? spots_.at(slot) : Spot(); }
+  // These two are for steps that name no slot.
+  int64_t offset() const { return At({}).offset; }
+  bool on_stream() const { return At({}).on_stream; }
 
   bool CanTake(const Step& step) const;
   void Take(const Step& step);
 
  private:
-  struct Spot {
-    int64_t offset = 0;
-    bool on_stream = false;
-    bool begun = false;
-  };
+  bool FitsItsBatch(const Step& step) const;
 
-  Spot here_, other_, saved_;
+  std::map<int64_t, Spot> spots_;
+  Spot saved_;
+  bool switched_ = false;
+  std::vector<Step> batch_;  // The latest steps, if they are of one batch.
 };
 
 }  // namespace lockstep

@@ -4,7 +4,34 @@
 
 namespace lockstep {
 
-CaseBuilder& CaseBuilder::Add(const Step& step) {
+CaseBuilder& CaseBuilder::In(int64_t slot, std::optional<int64_t> text) {
+  slot_ = slot;
+  text_ = text.value_or(slot);
+  return *this;
+}
+
+CaseBuilder& CaseBuilder::Batch(const std::function<void()>& add) {
+  batch_ = std::ssize(case_.steps) + 1;
+  add();
+  batch_ = 0;
+  return *this;
+}
+
+CaseBuilder& CaseBuilder::Verify(int64_t guesses, int64_t accepted) {
+  if (accepted == guesses) return Block(guesses + 1, Logits::kAll);
+  return Add({.kind = Step::Kind::kStray,
+              .count = guesses + 1,
+              .logits = Logits::kAll,
+              .kept = accepted + 1,
+              .timed = case_.knobs == first_knobs_,
+              .reject = guesses - accepted});
+}
+
+CaseBuilder& CaseBuilder::Add(Step step) {
+  using enum Step::Kind;
+  step.slot = slot_;
+  step.batch = batch_;
+  if (step.kind == kBegin || step.kind == kBeginOther || step.kind == kGenerate) step.text = text_;
   case_.steps.push_back(step);
   cursor_.Take(step);
   return *this;

@@ -2,6 +2,8 @@
 #ifndef LOCKSTEP_HARNESS_CASES_CASE_BUILDER_H_
 #define LOCKSTEP_HARNESS_CASES_CASE_BUILDER_H_
 
+#include <functional>
+#include <optional>
 #include <vector>
 
 #include "harness/cases/case.h"
@@ -20,10 +22,16 @@ class CaseBuilder {
 
   Knobs& knobs() { return case_.knobs; }
   Case& draft() { return case_; }
-  int64_t offset() const { return cursor_.offset(); }
+  Logits block_logits() const { return block_logits_; }
+  int64_t offset() const { return cursor_.At({.kind = {}, .slot = slot_}).offset; }
   int64_t left() const { return length_ - offset(); }
 
-  CaseBuilder& Add(const Step& step);
+  // Later steps go to this slot, and a begin there starts `text`, or else the text of that number.
+  CaseBuilder& In(int64_t slot, std::optional<int64_t> text = std::nullopt);
+  // The feeds that `add` adds are one batch.
+  CaseBuilder& Batch(const std::function<void()>& add);
+
+  CaseBuilder& Add(Step step);
   CaseBuilder& Do(Step::Kind kind) { return Add({kind}); }
   CaseBuilder& Begin(int64_t offset = 0) { return Add({Step::Kind::kBegin, offset}); }
   // A reset, and a first feed with its last logits.
@@ -36,6 +44,8 @@ class CaseBuilder {
   CaseBuilder& Block(int64_t count) { return Block(count, block_logits_); }
   CaseBuilder& Block(int64_t count, Logits logits);
   CaseBuilder& Stray(int64_t count, int64_t kept = 0);
+  // As when a draft is verified: a token and its guesses, of which the wrong ones are taken back.
+  CaseBuilder& Verify(int64_t guesses, int64_t accepted);
   // Blocks of this size for `total` tokens. A shorter one at the end is not timed.
   CaseBuilder& Blocks(int64_t size, int64_t total = kMaxContext);
   CaseBuilder& BlocksTo(int64_t end, int64_t size) { return Blocks(size, end - offset()); }
@@ -51,6 +61,9 @@ class CaseBuilder {
   int64_t length_;
   Logits block_logits_;
   StepCursor cursor_;
+  int64_t slot_ = 0;
+  int64_t text_ = 0;
+  int64_t batch_ = 0;
 };
 
 }  // namespace lockstep

@@ -24,19 +24,21 @@ class CaseTokens {
   // the steps go past the end of the text.
   CaseTokens(const Config& config, const Case& c, TextMaker text);
 
-  // From the case's start on.
-  const std::vector<int32_t>& own() const { return own_; }
-  // `count` tokens at `offset`, of which only the first `kept` are the case's own.
-  std::vector<int32_t> Block(int64_t offset, int64_t count, int64_t kept);
+  // From that text's start on.
+  const std::vector<int32_t>& own(int64_t text) const { return own_.at(text); }
+  // `count` tokens from there, of which only the first `kept` are the text's own.
+  std::vector<int32_t> Block(const StepCursor::Spot& spot, int64_t count, int64_t kept);
+  // For a draft from there.
+  int32_t Lead(const StepCursor::Spot& spot) const;
   // The text that the prompt is the start of. After the tokens that are kept, each branch has its
   // own, and always the same one at a position.
   std::vector<int32_t> Prompt(const Step& step) const;
 
  private:
   const Config& config_;
-  uint64_t seed_;
+  TokenStream stream_;
   TextMaker text_;
-  std::vector<int32_t> own_;
+  std::map<int64_t, std::vector<int32_t>> own_;  // By text.
   Random strays_;
 };
 

@@ -20,6 +20,15 @@ struct ReturnedLogits {
   std::span<const float> rows;
   bool decoded = false;  // Each row comes from a decode step of its own, and not from one block.
   std::span<const int32_t> ids{};  // Unless it is empty, only these logits of a row were returned.
+  int64_t text = 0;
+  std::span<const int32_t> rejected{};  // The tokens that were taken back just before the block.
+};
+
+struct ReturnedDraft {
+  const std::vector<int32_t>& tokens;
+  int64_t fed;  // Of those.
+  int32_t lead;
+  const Draft& draft;  // It has the right shape.
 };
 
 // What is wrong, or why that could not be decided.
@@ -39,6 +48,9 @@ class Comparison {
   // Null unless it needs tokens of its own design.
   virtual TextMaker text() const { return nullptr; }
 
+  // What compares that text of a case. The calls below are for a single text, unless that is this.
+  virtual Comparison& OfText(int64_t /*text*/) { return *this; }
+
   // The logits that it reads at the positions from `begin` to before `end`. Empty for all.
   virtual std::vector<int32_t> IdsRead(const std::vector<int32_t>& /*tokens*/, int64_t /*begin*/,
                                        int64_t /*end*/) const {
@@ -50,6 +62,12 @@ class Comparison {
   virtual void Begin() {}
   virtual std::optional<Finding> Compare(const ReturnedLogits& got) = 0;
   virtual std::optional<Finding> End(CaseResult& /*result*/) { return std::nullopt; }
+  virtual std::optional<Finding> CompareDraft(const ReturnedDraft& /*got*/) {
+    Finding finding;
+    finding.meaning = "there is nothing to compare a draft with here";
+    finding.status = Status::kUndecided;
+    return finding;
+  }
 
   // The right state at that offset, if it knows it bit for bit.
   virtual std::optional<State> StateAt(int64_t /*offset*/) const { return std::nullopt; }

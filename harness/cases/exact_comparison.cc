@@ -27,6 +27,37 @@ bool ReferenceComparison::Compute(int64_t length, const std::function<bool()>& g
   return known() >= length;
 }
 
+bool ReferenceComparison::Compute(const Case& c, const std::function<bool()>& go_on) {
+  for (const auto& [text, length] : c.Lengths()) {
+    if (text > 0 && !others_.contains(text)) {
+      const TokenStream other = stream_.OfText(text);
+      others_[text] = std::make_unique<ReferenceComparison>(model_, other,
+                                                            PlantedStart(model_.config(), other));
+    }
+    if (!static_cast<ReferenceComparison&>(OfText(text)).Compute(length, go_on)) return false;
+  }
+  return true;
+}
+
+std::optional<Finding> ReferenceComparison::CompareDraft(const ReturnedDraft& got) {
+  const int64_t position = stream_.start + got.fed;
+  const std::optional<Mismatch> mismatch =
+      DraftMismatch(model_.config(), got.draft, reference_->DraftAt(position, got.lead), position);
+  return mismatch ? std::optional(Finding{*mismatch}) : std::nullopt;
+}
+
+ColdRunComparison::ColdRunComparison(const Model& model, const Case& c, StartState start,
+                                     Subject& subject)
+    : ColdRunComparison(model, c.stream, std::move(start), c.Length(), subject) {
+  for (const auto& [text, length] : c.Lengths()) {
+    if (text == 0) continue;
+    const TokenStream other = c.stream.OfText(text);
+    subject.Reset();
+    others_[text] = std::make_unique<ColdRunComparison>(
+        model, other, PlantedStart(model.config(), other), length, subject);
+  }
+}
+
 ColdRunComparison::ColdRunComparison(const Model& model, const TokenStream& stream,
                                      StartState start, int64_t length, Subject& subject)
     : ExactComparison(model, stream, start.snapshot),

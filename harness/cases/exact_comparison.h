@@ -28,6 +28,7 @@ class ExactComparison : public Comparison {
   ExactComparison(const Model& model, const TokenStream& stream, Path snapshot)
       : model_(model), stream_(stream), snapshot_(std::move(snapshot)) {}
 
+  Comparison& OfText(int64_t text) override { return text == 0 ? *this : *others_.at(text); }
   std::optional<Finding> Compare(const ReturnedLogits& got) override;
   Path snapshot() const override { return snapshot_; }
   // A row for each token that it knows.
@@ -37,6 +38,7 @@ class ExactComparison : public Comparison {
   Model model_;
   TokenStream stream_;
   std::vector<float> logits_;
+  std::map<int64_t, std::unique_ptr<ExactComparison>> others_;  // By text.
 
  private:
   Path snapshot_;
@@ -50,7 +52,10 @@ class ReferenceComparison final : public ExactComparison {
   int64_t known() const { return reference_->position() - stream_.start; }
   // Runs on until it knows `length` tokens, or `go_on` says no. Returns whether it knows them.
   bool Compute(int64_t length, const std::function<bool()>& go_on);
+  // Likewise for all texts of the case.
+  bool Compute(const Case& c, const std::function<bool()>& go_on);
 
+  std::optional<Finding> CompareDraft(const ReturnedDraft& got) override;
   Against against() const override { return Against::kReference; }
   std::optional<State> StateAt(int64_t offset) const override {
     return reference_->StateAt(stream_.start + offset);
@@ -65,6 +70,8 @@ class ColdRunComparison final : public ExactComparison {
  public:
   ColdRunComparison(const Model& model, const TokenStream& stream, StartState start, int64_t length,
                     Subject& subject);
+  // For all texts of the case.
+  ColdRunComparison(const Model& model, const Case& c, StartState start, Subject& subject);
 
   Against against() const override { return Against::kColdRun; }
   std::optional<State> StateAt(int64_t offset) const override;

@@ -71,6 +71,29 @@ void MapRows(const Config& config, const State& got, const State& expected, Loca
   map.AddTo(location);
 }
 
+std::optional<Mismatch> DraftRowsMismatch(const Config& config, const State& got,
+                                          const State& expected) {
+  if (got.draft_rows == expected.draft_rows) return std::nullopt;
+  const auto count = [&](const State& state) {
+    return DraftRowCount(config, state.position, std::ssize(state.draft_rows));
+  };
+  if (count(got) != count(expected))
+    return CountMismatch("the draft head's context rows in the state", count(got),
+                         WithCommas(count(expected)));
+  const std::vector<Piece> pieces = DraftPieces(config, expected.position, count(expected));
+  const int64_t bytes = pieces.front().bytes();
+  const int64_t stage =
+      (std::ranges::mismatch(got.draft_rows, expected.draft_rows).in1 - got.draft_rows.begin()) /
+      bytes;
+  Mismatch mismatch =
+      PieceMismatch(config, pieces[stage], Bytes(got.draft_rows).subspan(stage * bytes, bytes),
+                    Bytes(expected.draft_rows).subspan(stage * bytes, bytes));
+  mismatch.location.tensor = fmt::format("the state's context rows of draft stage {}", stage);
+  mismatch.location.layer = kNone;
+  mismatch.stage = Stage::kLogits;
+  return mismatch;
+}
+
 }  // namespace
 
 bool Mismatch::IsBefore(const Mismatch& other) const {
@@ -159,7 +182,27 @@ std::optional<Mismatch> StateMismatch(const Config& config, const State& got,
     if (!first || mismatch.IsBefore(*first)) first = mismatch;
   }
   if (first && first->location.position >= 0) MapRows(config, got, expected, first->location);
-  return first;
+  return first ? first : DraftRowsMismatch(config, got, expected);
+}
+
+std::optional<Mismatch> DraftMismatch(const Config& config, const Draft& got, const Draft& expected,
+                                      int64_t position) {
+  std::optional<Mismatch> mismatch = LogitMismatch(config, got.logits, expected.logits, position);
+  if (mismatch) {
+    mismatch->location.tensor = "the draft's logits";
+    return mismatch;
+  }
+  Location location{"the draft's confidence"};
+  NameElement(false, got.confidence, expected.confidence, location);
+  if (location.element < 0) {
+    const auto [token, right] = std::ranges::mismatch(got.tokens, expected.tokens);
+    if (token == got.tokens.end()) return std::nullopt;
+    location = {
+        "the draft's guesses",  -1, -1, -1, token - got.tokens.begin(), std::to_string(*token),
+        std::to_string(*right), ""};
+  }
+  location.position = position + location.element;
+  return Mismatch{location, Stage::kLogits};
 }
 
 Mismatch CountMismatch(std::string what, int64_t got, std::string expected) {

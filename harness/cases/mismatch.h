@@ -7,6 +7,7 @@
 #include <span>
 #include <tuple>
 
+#include "model/draft.h"
 #include "model/state.h"
 #include "model/tap.h"
 #include "reports/location.h"
@@ -46,8 +47,13 @@ std::optional<Mismatch> StageMismatch(const Config& config, const Site& site, bo
 std::optional<Mismatch> LogitMismatch(const Config& config, std::span<const float> got,
                                       std::span<const float> expected, int64_t first);
 
+// The draft head's rows are compared if all else is equal.
 std::optional<Mismatch> StateMismatch(const Config& config, const State& got,
                                       const State& expected);
+
+// Of drafts after `position` tokens.
+std::optional<Mismatch> DraftMismatch(const Config& config, const Draft& got, const Draft& expected,
+                                      int64_t position);
 
 Mismatch CountMismatch(std::string what, int64_t got, std::string expected);
 

@@ -3,7 +3,7 @@
 #include "harness/cases/comparison.h"
 #include "harness/cases/logit_distance.h"
 #include "harness/cases/sensitivity.h"
-#include "harness/protocol/remote_subject.h"
+#include "harness/protocol/named_logits.h"
 
 namespace lockstep {
 namespace {

@@ -1,7 +1,7 @@
 #include <map>
 
 #include "harness/cases/comparison.h"
-#include "harness/protocol/remote_subject.h"
+#include "harness/protocol/named_logits.h"
 
 namespace lockstep {
 namespace {
@@ -27,11 +27,11 @@ class WithItself final : public Comparison {
     for (int64_t at = 0; at < std::ssize(got.rows); at += vocab) {
       const std::span row = got.rows.subspan(at, vocab);
       const auto [earlier, first] =
-          seen_.try_emplace(got.first + at / vocab, row.begin(), row.end());
+          seen_.try_emplace({got.text, got.first + at / vocab}, row.begin(), row.end());
       if (first) continue;
       ++compared_;
       if (const auto mismatch =
-              LogitMismatch(model_.config(), row, earlier->second, earlier->first))
+              LogitMismatch(model_.config(), row, earlier->second, earlier->first.second))
         return Finding{*mismatch, "the same tokens give other logits than they did before"};
     }
     return std::nullopt;
@@ -45,7 +45,7 @@ class WithItself final : public Comparison {
  private:
   Model model_;
   int64_t length_;
-  std::map<int64_t, std::vector<float>> seen_;
+  std::map<std::pair<int64_t, int64_t>, std::vector<float>> seen_;  // By text and position.
   int64_t compared_ = 0;
 };
 

@@ -9,6 +9,7 @@
 #include "golden/compare.h"
 #include "harness/cases/locate.h"
 #include "harness/cases/prompt_checker.h"
+#include "harness/cases/step_text.h"
 #include "harness/cases/tampering.h"
 #include "harness/protocol/process.h"
 #include "harness/subject/shortage.h"
@@ -18,6 +19,7 @@ namespace {
 
 // What a snapshot may take beyond the state that it holds.
 constexpr int64_t kMostSnapshotOverheadBytes = 4096;
+constexpr int64_t kSmallStateTokens = 1 << 16;
 
 class CaseRunner {
  public:
@@ -37,17 +39,17 @@ class CaseRunner {
     knobs_.prefix_cache_dir = scratch_.path();
     knobs_.prefix_cache_gb = 1e6;
     if (!external()) subject();
-    result_.against = exact() && c.Length() == 0 ? Against::kColdRun : comparison.against();
+    result_.against =
+        exact() && c.Lengths() == Case().Lengths() ? Against::kColdRun : comparison.against();
     result_.status = Status::kPass;
   }
 
   CaseResult Run() {
     comparison_.Begin();
-    for (size_t i = 0; i < case_.steps.size() && !finding_; ++i) {
-      doing_ = StepCircumstances(case_, i, position());
-      trigger_ = StepTrigger(case_, i, position());
+    for (size_t i = 0; i < case_.steps.size() && !finding_; i += case_.BatchAt(i).size()) {
+      Describe(case_.steps[i]);
       if (!context_.go_on(doing_)) return Undecided(case_, kDeadlinePassed);
-      TakeAndCompare(i);
+      TakeAndCompare(case_.BatchAt(i));
     }
     const std::optional<Finding> overall =
         result_.logit_rows > 0 ? comparison_.End(result_) : std::nullopt;
@@ -67,16 +69,35 @@ class CaseRunner {
 
  private:
   using Kind = Step::Kind;
+  using Spot = StepCursor::Spot;
 
   bool external() const { return context_.external != nullptr; }
   RemoteSubject* remote() const { return external() ? context_.external->remote() : nullptr; }
   bool exact() const { return comparison_.against() <= Against::kColdRun; }
-  int64_t position() const { return case_.stream.start + cursor_.offset(); }
+  int64_t PositionOf(const Spot& spot) const { return spot.Position(case_.stream); }
   Path snapshot() const { return scratch_.path() / "snapshot"; }
 
   Subject& subject() {
-    if (!subject_) subject_ = context_.make_subject(context_.model, knobs_);
+    if (!subject_) {
+      subject_ = context_.make_subject(context_.model, knobs_);
+      subject_->Reserve(case_.Limits());
+    }
     return *subject_;
+  }
+  Subject& SubjectAt(int64_t slot) {
+    subject().Select(slot);
+    return *subject_;
+  }
+
+  // Findings from here on are of this step, which the cursor has not taken yet.
+  void Describe(const Step& step) {
+    const size_t index = &step - case_.steps.data();
+    const Spot spot = cursor_.At(step);
+    doing_ = StepCircumstances(case_, index, PositionOf(spot));
+    trigger_ = StepTrigger(case_, index, PositionOf(spot));
+    const bool restarts = step.kind == Kind::kBegin || step.kind == Kind::kPrompt;
+    block_ = {restarts ? case_.stream.OfText(step.text).start : PositionOf(spot),
+              step.kind == Kind::kPrompt ? 0 : step.count};
   }
 
   // Of the findings of one step, it keeps the first in order of computation.
@@ -117,20 +138,17 @@ class CaseRunner {
       result_.log_end = context_.external->log.End();
   }
 
-  void TakeAndCompare(size_t i) {
-    const Step& step = case_.steps[i];
-    const bool restarts = step.kind == Kind::kBegin || step.kind == Kind::kPrompt;
-    const int64_t start = restarts ? case_.stream.start : position();
-    ++result_.steps_taken;
+  // `steps` are a batch, or a single step.
+  void TakeAndCompare(std::span<const Step> steps) {
+    const Step& first = steps.front();
+    result_.steps_taken += std::ssize(steps);
     try {
-      Take(step);
-      cursor_.Take(step);
-      const bool feeds_on = i + 1 < case_.steps.size() && case_.steps[i + 1].kind == Kind::kFeed;
-      const bool restores = step.kind == Kind::kRestore || step.kind == Kind::kRestoreDamaged ||
-                            step.kind == Kind::kRestoreForeign;
-      if (locate_ || restores || (step.kind == Kind::kFeed && !feeds_on)) CompareState();
-      if (step.kind == Kind::kRestore && subject().position() != position()) {
-        Note(CountMismatch("the position", subject().position(), WithCommas(position())),
+      first.Feeds() ? Feed(steps) : first.kind == Kind::kGenerate ? Generate(steps) : Take(first);
+      for (const Step& step : steps) cursor_.Take(step);
+      CompareStatesAfter(steps);
+      if (first.kind == Kind::kRestore && subject().position() != PositionOf(cursor_.At(first))) {
+        Note(CountMismatch("the position", subject().position(),
+                           WithCommas(PositionOf(cursor_.At(first)))),
              FailureKind::kError);
       }
     } catch (const EngineBroke& broke) {
@@ -144,48 +162,47 @@ class CaseRunner {
     }
     if (!finding_ || external()) return;
     Location& location = finding_->mismatch.location;
-    location.surroundings =
-        Surroundings(config_, knobs_, location, start, step.kind == Kind::kPrompt ? 0 : step.count);
+    location.surroundings = Surroundings(config_, knobs_, location, block_.first, block_.second);
   }
 
   void Take(const Step& step) {
+    if (step.kind == Kind::kReopen) return subject_.reset();
+    Subject& tested = SubjectAt(cursor_.SlotOf(step));
     switch (step.kind) {
       case Kind::kBegin:
       case Kind::kBeginOther:
         return Begin(step);
-      case Kind::kFeed:
-      case Kind::kStray:
-        return Feed(step, cursor_.offset());
       case Kind::kSave:
-        return Save();
+        return Save(PositionOf(cursor_.At(step)));
       case Kind::kRestore:
-        return subject().Restore(snapshot());
+        return tested.Restore(snapshot());
       case Kind::kRestoreDamaged:
       case Kind::kRestoreForeign:
         return RestoreBad(step.kind == Kind::kRestoreForeign);
-      case Kind::kReopen:
-        other_.reset();
-        return subject_.reset();
-      case Kind::kSwitch:
-        if (!other_) other_ = subject().Sibling();
-        return other_ ? subject_.swap(other_) : CannotDecide("the engine has only one sequence");
       case Kind::kPrompt:
         return Prompt(step);
-      case Kind::kGenerate:
-        return Generate(step);
+      case Kind::kDraft:
+        return MakeDraft(cursor_.At(step));
+      default:
+        return;
     }
   }
 
   void Begin(const Step& step) {
+    const TokenStream stream = case_.stream.OfText(step.text);
     int64_t reached = 0;
-    if (case_.stream.start == 0) {
+    if (stream.start == 0) {
       subject().Reset();
-    } else if (case_.stream.fed && step.kind == Kind::kBegin && step.count == 0) {
+    } else if (stream.fed && step.kind == Kind::kBegin && step.count == 0) {
       subject().Restore(comparison_.snapshot());
     } else {
       reached = Plant(step);
     }
-    if (reached < step.count && !finding_) Feed({Kind::kFeed, step.count}, 0);
+    if (reached >= step.count || finding_) return;
+    const Step feed{.kind = Kind::kFeed, .count = step.count, .slot = step.slot};
+    std::vector<Entry> entries(1);
+    Prepare(feed, {step.text}, entries[0]);
+    FeedAndCompare(entries);
   }
 
   // Returns the offset of the state that it planted.
@@ -226,34 +243,106 @@ class CaseRunner {
     trigger_.clear();
     doing_ = fmt::format("in a prompt of {}, of which the server reused {}", WithCommas(end),
                          reused == 0 ? "none" : WithCommas(reused));
+    if (offset == 0 && reused > 0)
+      CannotDecide(
+          "a prompt that had to be cold came from the prefix cache; the server must honour "
+          "cache_salt");
     return reused;
   }
 
-  void Feed(const Step& step, int64_t offset) {
-    const int64_t kept = step.kind == Kind::kFeed ? step.count : step.kept;
-    const std::vector<int32_t> block = tokens_.Block(offset, step.count, kept);
-    const std::optional<State> before =
-        locate_ && kept > 0 ? comparison_.StateAt(offset) : std::nullopt;
-    record_ = {};
-    subject().Watch(before ? &record_ : nullptr);
-    const int64_t rows = LogitRows(step.logits, step.count);
-    const int64_t first = step.count - rows;
-    NameLogits(tokens_.own(), offset + first, offset + kept);
+  // One feed of a pass.
+  struct Entry {
+    const Step* step;
+    Spot spot;
+    int64_t slot;
+    std::vector<int32_t> block;
+    std::optional<State> before;  // If its stages are to be compared.
+    FeedRecord record;
+  };
+
+  void Prepare(const Step& step, const Spot& spot, Entry& entry) {
+    entry.step = &step;
+    entry.spot = spot;
+    entry.slot = cursor_.SlotOf(step);
+    entry.block = tokens_.Block(spot, step.count, step.OwnTokens());
+    if (locate_ && step.OwnTokens() > 0)
+      entry.before = comparison_.OfText(spot.text).StateAt(spot.offset);
+  }
+
+  void Feed(std::span<const Step> steps) {
+    std::vector<Entry> entries(steps.size());
+    for (size_t i = 0; i < steps.size(); ++i) Prepare(steps[i], cursor_.At(steps[i]), entries[i]);
+    FeedAndCompare(entries);
+  }
+
+  std::vector<std::vector<float>> RunPass(std::span<const SlotFeed> feeds) {
+    if (feeds.size() > 1 || feeds[0].reject > 0) return subject().FeedBatch(feeds);
+    Subject& tested = SubjectAt(feeds[0].slot);
+    tested.Watch(feeds[0].tap);
+    std::vector<std::vector<float>> logits(1);
+    logits[0] = tested.Feed(feeds[0].tokens, feeds[0].logits);
+    tested.Watch(nullptr);
+    return logits;
+  }
+
+  void FeedAndCompare(std::span<Entry> entries) {
+    std::vector<SlotFeed> feeds;
+    int64_t tokens = 0;
+    for (Entry& entry : entries) {
+      const Step& step = *entry.step;
+      feeds.push_back({entry.slot, entry.block, step.logits, step.reject,
+                       entry.before ? &entry.record : nullptr});
+      tokens += step.count;
+    }
+    // An engine that gives only some logits takes no batches.
+    const Step& step = *entries[0].step;
+    const Spot& spot = entries[0].spot;
+    NameLogits(tokens_.own(spot.text),
+               spot.offset + step.count - LogitRows(step.logits, step.count),
+               spot.offset + step.OwnTokens());
     const Stopwatch stopwatch;
-    const std::vector<float> logits = subject().Feed(block, step.logits);
-    Time(step, step.count, stopwatch);
-    if (before) Note(record_.FirstMismatch(context_.model, *before, std::span(block).first(kept)));
+    const std::vector<std::vector<float>> logits = RunPass(feeds);
+    Time(step, tokens, stopwatch);
+    for (size_t i = 0; i < entries.size() && !finding_; ++i) {
+      if (entries.size() > 1) Describe(*entries[i].step);
+      CompareFeed(entries[i], logits[i]);
+    }
+  }
+
+  void CompareFeed(const Entry& entry, std::span<const float> logits) {
+    const Step& step = *entry.step;
+    const int64_t kept = step.OwnTokens();
+    const int64_t offset = entry.spot.offset;
+    if (entry.before)
+      Note(entry.record.FirstMismatch(context_.model, *entry.before,
+                                      std::span(entry.block).first(kept)));
 
     const int64_t vocab = config_.vocab;
-    const int64_t end = case_.stream.start + offset + step.count;
+    const int64_t rows = LogitRows(step.logits, step.count);
+    const int64_t first = step.count - rows;
+    const int64_t end = PositionOf(entry.spot) + step.count - step.reject;
     if (std::ssize(logits) != rows * vocab)
       return Note(CountMismatch("logits returned", std::ssize(logits), WithCommas(rows * vocab)));
-    if (subject().position() != end)
+    if (SubjectAt(entry.slot).position() != end)
       return Note(CountMismatch("the position", subject().position(), WithCommas(end)));
     const int64_t block_start = NoteReuse(offset, end);
-    if (kept > first)
-      CompareLogits({tokens_.own(), block_start, offset + first,
-                     std::span(logits).first((kept - first) * vocab)});
+    const std::vector<int32_t> rejected =
+        std::exchange(rejected_[entry.slot], {entry.block.end() - step.reject, entry.block.end()});
+    if (kept <= first) return;
+    CompareLogits({.tokens = tokens_.own(entry.spot.text),
+                   .block_start = block_start,
+                   .first = offset + first,
+                   .rows = logits.first((kept - first) * vocab),
+                   .text = entry.spot.text,
+                   .rejected = rejected});
+  }
+
+  void MakeDraft(const Spot& spot) {
+    const int32_t lead = tokens_.Lead(spot);
+    const Draft draft = subject().MakeDraft(lead);
+    result_.logit_rows += config_.draft.places;
+    Note(comparison_.OfText(spot.text).CompareDraft(
+        {tokens_.own(spot.text), spot.offset, lead, draft}));
   }
 
   void CompareLogits(ReturnedLogits got) {
@@ -272,15 +361,16 @@ class CaseRunner {
           FailureKind::kError);
     }
     result_.logit_rows += std::ssize(got.rows) / vocab;
-    Note(comparison_.Compare(got));
+    Note(comparison_.OfText(got.text).Compare(got));
   }
 
-  void Save() {
+  void Save(int64_t position) {
     remove_all(snapshot());
     subject().Save(snapshot());
     if (external()) return;  // The protocol allows a snapshot any format and size.
     const auto bytes = static_cast<int64_t>(file_size(snapshot()));
-    const int64_t most = StateBytes(config_, position()) + kMostSnapshotOverheadBytes;
+    const int64_t most =
+        StateBytes(config_, position) + DraftBytes(config_, position) + kMostSnapshotOverheadBytes;
     ++promises_;
     if (bytes > most) Note(CountMismatch("snapshot bytes", bytes, "at most " + WithCommas(most)));
   }
@@ -329,29 +419,43 @@ class CaseRunner {
           fmt::format(", after the prefix cache gave {} tokens", WithCommas(got->reused));
   }
 
-  void Generate(const Step& step) {
-    const std::vector<int32_t>& text = tokens_.own();
-    NameLogits(text, step.kept - 1, step.count - 1);
-    std::vector<float> logits;
-    const auto keep = [&](std::span<const float> row) {
-      logits.insert(logits.end(), row.begin(), row.end());
-    };
-    const std::optional<Generation> reply =
-        subject().Generate(std::span(text).first(step.kept),
-                           {.max_tokens = step.count - step.kept, .on_logits = keep}, nullptr);
-    if (!reply) return CannotDecide("the engine does not offer 'generate'");
-    result_.prompts.push_back({step.kept, reply->reused, reply->computed});
+  void Generate(std::span<const Step> steps) {
+    subject();
+    if (!external() || !remote()->can().contains("generate"))
+      return CannotDecide("the engine does not offer 'generate'");
+    std::set<int32_t> ids;
+    std::vector<ReplyRequest> requests;
+    for (const Step& step : steps) {
+      const std::vector<int32_t>& text = tokens_.own(step.text);
+      std::ranges::copy(comparison_.IdsRead(text, step.kept - 1, step.count - 1),
+                        std::inserter(ids, ids.end()));
+      requests.push_back({std::span(text).first(step.kept), step.count - step.kept});
+    }
+    remote()->NameLogits({ids.begin(), ids.end()});
+    const std::vector<GreedyReply> replies = remote()->GenerateAll(requests);
+    for (size_t i = 0; i < steps.size() && !finding_; ++i) {
+      Describe(steps[i]);
+      CompareReply(steps[i], replies[i].generation, replies[i].logits);
+    }
+  }
+
+  void CompareReply(const Step& step, const Generation& reply, std::span<const float> logits) {
+    const std::vector<int32_t>& text = tokens_.own(step.text);
+    result_.prompts.push_back({step.kept, reply.reused, reply.computed});
+    result_.drafted += reply.drafted;
+    result_.accepted += reply.accepted;
     const auto [got, expected] =
-        std::ranges::mismatch(reply->tokens, std::span(text).subspan(step.kept));
+        std::ranges::mismatch(reply.tokens, std::span(text).subspan(step.kept));
     // The rows after a token that leaves the text are those of another text.
-    const int64_t rows = std::min(got - reply->tokens.begin() + 1, std::ssize(reply->tokens));
-    const std::span all(logits.data(), rows * config_.vocab);
-    CompareLogits({text, reply->reused, step.kept - 1, all.first(config_.vocab)});
+    const int64_t rows = std::min(got - reply.tokens.begin() + 1, std::ssize(reply.tokens));
+    const std::span all = logits.first(rows * config_.vocab);
+    CompareLogits({text, reply.reused, step.kept - 1, all.first(config_.vocab)});
     if (finding_) return;
-    trigger_ = "in decode steps, ";
+    const std::string trigger = trigger_;
+    trigger_ += reply.drafted > 0 ? "in speculative decode steps, " : "in decode steps, ";
     CompareLogits({text, step.kept, step.kept, all.subspan(config_.vocab), true});
-    if (finding_ || got == reply->tokens.end()) return;
-    trigger_.clear();
+    if (finding_ || got == reply.tokens.end()) return;
+    trigger_ = trigger;
     Note(Finding{{{"the generated token", step.kept + rows - 2, -1, -1, -1, std::to_string(*got),
                    std::to_string(*expected), ""}},
                  "a greedy reply does not take the token that should have the top logit",
@@ -372,15 +476,37 @@ class CaseRunner {
     if (!external()) ++result_.states;
   }
 
-  void CompareState() {
-    if (!cursor_.on_stream() || position() == 0 ||
+  // A state is compared at the end of a run of feeds, after a restore and after a draft. A small
+  // one is compared after each rollback too.
+  void CompareStatesAfter(std::span<const Step> steps) {
+    const Step* const next = &steps.back() == &case_.steps.back() ? nullptr : &steps.back() + 1;
+    bool due = locate_ || next == nullptr || (next->kind != Kind::kFeed && next->reject == 0);
+    for (const Step& step : steps) {
+      const bool restores = step.kind == Kind::kRestore || step.kind == Kind::kRestoreDamaged ||
+                            step.kind == Kind::kRestoreForeign;
+      if (locate_ || restores || step.Feeds() || step.kind == Kind::kDraft)
+        uncompared_.insert(cursor_.SlotOf(step));
+      due |= restores || step.kind == Kind::kDraft ||
+             (step.reject > 0 && PositionOf(cursor_.At(step)) < kSmallStateTokens);
+    }
+    if (!due || external()) return;
+    for (const int64_t slot : std::exchange(uncompared_, {})) CompareState(slot);
+    if (subject_) subject_->Select(cursor_.SlotOf(steps.front()));
+  }
+
+  void CompareState(int64_t slot) {
+    const Spot spot = cursor_.InSlot(slot);
+    if (!spot.on_stream || PositionOf(spot) == 0 ||
         (finding_ && (!locate_ || finding_->status != Status::kFail)))
       return;
     gauge_.Excluding([&] {
-      const std::optional<State> expected = comparison_.StateAt(cursor_.offset());
-      const std::optional<State> got = expected ? subject().ReadState() : std::nullopt;
+      const std::optional<State> expected = comparison_.OfText(spot.text).StateAt(spot.offset);
+      const std::optional<State> got = expected ? SubjectAt(slot).ReadState() : std::nullopt;
       if (!got) return;
+      const bool was_right = !finding_;
       Note(StateMismatch(config_, *got, *expected));
+      if (was_right && finding_ && case_.Limits().slots > 1)
+        doing_ += fmt::format(", then in slot {}", slot);
       ++result_.states;
     });
   }
@@ -398,10 +524,12 @@ class CaseRunner {
   std::string doing_, trigger_;  // Of the latest step.
   int64_t promises_ = 0;         // Checks of sizes and refusals.
   StepCursor cursor_;
-  FeedRecord record_;
+  std::pair<int64_t, int64_t> block_;  // The latest step's first position, and its tokens.
+  std::set<int64_t> uncompared_;       // Slots whose states have changed since they were compared.
+  std::map<int64_t, std::vector<int32_t>> rejected_;  // By slot, of its latest feed.
   std::optional<PromptChecker> prompt_checker_;
   MemoryGauge gauge_;  // Starts before the subject exists.
-  std::unique_ptr<Subject> own_subject_, other_;
+  std::unique_ptr<Subject> own_subject_;
   std::unique_ptr<Subject>& subject_;  // Null until a step needs it.
 };
 

@@ -97,8 +97,14 @@ double Workload::OfCase(const Case& c) const {
   StepCursor cursor;
   for (const Step& step : c.steps) {
     const bool begins = step.kind == Step::Kind::kBegin;
-    const int64_t from = c.stream.start + (begins ? 0 : cursor.offset());
-    int64_t fed = begins && c.stream.start > 0 ? 0 : step.count;
+    const int64_t from =
+        begins ? c.stream.OfText(step.text).start : cursor.At(step).Position(c.stream);
+    int64_t fed = begins && from > 0 ? 0 : step.count;
+    // The reference makes it too.
+    if (step.kind == Step::Kind::kDraft)
+      work += kNominalSpeeds.engine / kNominalSpeeds.reference *
+              OfReference(0, config_.draft.places) * static_cast<double>(config_.draft.stages) /
+              static_cast<double>(config_.layer_count());
     if (step.kind == Step::Kind::kPrompt) {
       // Its cold run, and about as much as is new of it.
       const int64_t fresh =
@@ -109,7 +115,7 @@ double Workload::OfCase(const Case& c) const {
       prompted = step.count;
       fed = 0;
     }
-    if (fed == 0) work += state_work;
+    if (fed == 0 && step.text == 0) work += state_work;
     for (int64_t done = 0; done < fed; done += chunk)
       work += OfFeed(from + done, std::min(chunk, fed - done));
     cursor.Take(step);

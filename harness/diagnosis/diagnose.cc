@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/stopwatch.h"
+#include "harness/cases/step_text.h"
 #include "harness/diagnosis/repro_file.h"
 #include "harness/diagnosis/shrink.h"
 #include "model/presets.h"
@@ -51,11 +52,15 @@ Case Diagnoser::Diagnose(const Case& c, const std::string& file_stem, double sec
 std::string CaseText(const Case& c) {
   constexpr size_t kMostStepsShown = 12;
   std::vector<std::string> parts;
-  for (const Step& step : std::span(c.steps).first(std::min(c.steps.size(), kMostStepsShown))) {
-    parts.push_back(StepText(step, c.stream));
+  size_t shown = 0;
+  while (shown < std::min(c.steps.size(), kMostStepsShown)) {
+    std::vector<std::string> entries;
+    for (const Step& step : c.BatchAt(shown)) entries.push_back(StepText(step, c.stream));
+    shown += entries.size();
+    parts.push_back(entries.size() == 1 ? entries[0]
+                                        : fmt::format("a batch of [{}]", fmt::join(entries, ", ")));
   }
-  if (c.steps.size() > parts.size())
-    parts.push_back(fmt::format("{} more steps", c.steps.size() - parts.size()));
+  if (c.steps.size() > shown) parts.push_back(fmt::format("{} more steps", c.steps.size() - shown));
   std::string text = fmt::format("{}", fmt::join(parts, "; "));
   std::string_view lead = ", with";
   for (const Knob& knob : KnobTable()) {

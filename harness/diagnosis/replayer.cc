@@ -22,7 +22,7 @@ CaseResult RunAfterFeeding(const RunContext& context, const Case& c, bool locate
     return *trouble;
   if (!arrived) return Undecided(c, kDeadlinePassed);
   ReferenceComparison comparison(context.model, c.stream, *pass.StartAt(c.stream.start));
-  if (!comparison.Compute(c.Length(), [&] { return context.go_on("the reference works"); }))
+  if (!comparison.Compute(c, [&] { return context.go_on("the reference works"); }))
     return Undecided(c, kDeadlinePassed);
   return RunCase(context, c, comparison, locate);
 }
@@ -51,7 +51,7 @@ ExactComparison* Replayer::ComparisonFor(const Case& c, const std::function<bool
         {c.stream, c.shape, {model, c.stream, PlantedStart(model.config(), c.stream)}});
   }
   ReferenceComparison& comparison = comparisons_.front().comparison;
-  return comparison.Compute(c.Length(), in_time) ? &comparison : nullptr;
+  return comparison.Compute(c, in_time) ? &comparison : nullptr;
 }
 
 CaseResult Replayer::Run(const Case& c, bool locate, double seconds) {

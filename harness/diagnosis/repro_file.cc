@@ -14,9 +14,9 @@ namespace {
 
 constexpr int kReproFormat = 1;
 // In the order of Step::Kind, and of Logits.
-constexpr std::array<std::string_view, 12> kStepWords = {
-    "begin",           "begin other",     "feed",    "stray",  "save",   "restore",
-    "restore damaged", "restore foreign", "restart", "switch", "prompt", "generate"};
+constexpr std::array<std::string_view, 13> kStepWords = {
+    "begin",           "begin other", "feed",   "stray",  "save",     "restore", "restore damaged",
+    "restore foreign", "restart",     "switch", "prompt", "generate", "draft"};
 
 constexpr std::array<std::string_view, 2> kStateWords = {"planted", "fed"};
 
@@ -39,31 +39,42 @@ void DemandKnownKeys(const Field& object, std::initializer_list<std::string_view
   }
 }
 
-bool Feeds(Step::Kind kind) { return kind == Step::Kind::kFeed || kind == Step::Kind::kStray; }
+// The keys of a step that are left out when they are 0, with their largest values.
+constexpr std::array<std::tuple<std::string_view, int64_t Step::*, int64_t>, 5> kStepNumbers = {
+    {{"branch", &Step::branch, kMaxContext},
+     {"slot", &Step::slot, kMostSlotLimits.slots - 1},
+     {"text", &Step::text, 1 << 10},
+     {"reject", &Step::reject, kMaxReject},
+     {"batch", &Step::batch, kMaxContext}}};
 
 std::string StepLine(const Step& step) {
   std::string line = fmt::format(R"({{"do": "{}")", kStepWords[static_cast<size_t>(step.kind)]);
   if (step.count > 0) line += fmt::format(R"(, "tokens": {})", step.count);
   if (step.kind == Step::Kind::kStray || step.SendsPrompt())
     line += fmt::format(R"(, "kept": {})", step.kept);
-  if (step.branch > 0) line += fmt::format(R"(, "branch": {})", step.branch);
-  if (Feeds(step.kind))
+  for (const auto& [key, number, most] : kStepNumbers) {
+    if (step.*number > 0) line += fmt::format(R"(, "{}": {})", key, step.*number);
+  }
+  if (step.Feeds())
     line += fmt::format(R"(, "logits": "{}")", kLogitsWords[static_cast<size_t>(step.logits)]);
   return line + "}";
 }
 
 Step ParseStep(const Field& field) {
-  DemandKnownKeys(field, {"do", "tokens", "kept", "branch", "logits"});
+  DemandKnownKeys(field,
+                  {"do", "tokens", "kept", "branch", "slot", "text", "reject", "batch", "logits"});
   Step step{static_cast<Step::Kind>(WordIn(field["do"], kStepWords))};
   const bool prompt = step.SendsPrompt();
-  if (Feeds(step.kind) || prompt) {
+  if (step.Feeds() || prompt) {
     step.count = field["tokens"].Integer(1, kMaxContext);
   } else if (field.Has("tokens")) {
     step.count = field["tokens"].Integer(0, step.kind == Step::Kind::kBegin ? kMaxContext : 0);
   }
   step.kept = field.Has("kept") ? field["kept"].Integer(0, step.count) : prompt ? step.count : 0;
-  if (field.Has("branch")) step.branch = field["branch"].Integer(0, kMaxContext);
-  if (Feeds(step.kind))
+  for (const auto& [key, number, most] : kStepNumbers) {
+    if (field.Has(key)) step.*number = field[key].Integer(0, most);
+  }
+  if (step.Feeds())
     step.logits = field.Has("logits") ? static_cast<Logits>(WordIn(field["logits"], kLogitsWords))
                                       : Logits::kAll;
   return step;
@@ -183,7 +194,8 @@ Repro ParseRepro(std::string_view text, const std::string& source) {
     if (!cursor.CanTake(step)) {
       field.Reject(
           "cannot follow the steps before it: a feed needs a begin with no stray or prompt since, "
-          "and a restore needs a save");
+          "a restore needs a save, a draft needs a feed, a rollback needs all logits and a token "
+          "that stays, and a batch has only feeds, each in a slot of its own");
     }
     cursor.Take(step);
   }

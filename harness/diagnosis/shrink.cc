@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <set>
 
 #include "harness/diagnosis/repro_file.h"
 
@@ -20,6 +21,7 @@ class Shrinker {
     if (best_.stream.fed) Try([](Case& c) { c.stream.fed = false; });
     do {
       shrunk_ = false;
+      DropSlots();
       DropSteps();
       JoinFeeds();
       FeedFromZero();
@@ -44,6 +46,45 @@ class Shrinker {
     return true;
   }
 
+  // What follows the failure goes first, as then few slots have a part in it.
+  void DropSlots() {
+    if (best_.Limits() == SlotLimits()) return;
+    LowerBy([&] { return std::ssize(best_.steps) - 1; },
+            [](Case& c, int64_t amount) { c.steps.resize(c.steps.size() - amount); });
+    std::set<int64_t> slots;
+    for (const Step& step : best_.steps) slots.insert(step.slot);
+    for (const int64_t slot : slots)
+      Try([&](Case& c) {
+        std::erase_if(c.steps, [&](const Step& step) { return step.slot == slot; });
+      });
+    for (const int64_t slot : slots) JoinFeedsOf(slot);
+  }
+
+  // Replaces the slot's steps before its last few by one feed of as many tokens.
+  void JoinFeedsOf(int64_t slot) {
+    const auto in_slot = [&](const Step& step) { return step.slot == slot; };
+    for (int64_t last = 1; last <= 4; ++last) {
+      const int64_t joined = std::ranges::count_if(best_.steps, in_slot) - last;
+      const auto join = [&](Case& c) {
+        StepCursor cursor;
+        Step begin{.kind = Kind::kBegin, .slot = slot};
+        int64_t seen = 0;
+        c.steps.clear();
+        for (const Step& step : best_.steps) {
+          cursor.Take(step);
+          if (!in_slot(step) || ++seen > joined) {
+            c.steps.push_back(step);
+            continue;
+          }
+          begin.count = cursor.At(step).offset;
+          begin.text = cursor.At(step).text;
+        }
+        c.steps.insert(c.steps.begin(), begin);
+      };
+      if (joined < 2 || Try(join)) return;
+    }
+  }
+
   // Long runs first, and from the end: what follows a failure never matters.
   void DropSteps() {
     for (int64_t run = static_cast<int64_t>(std::bit_floor(best_.steps.size())); run > 0;
@@ -56,7 +97,10 @@ class Shrinker {
 
   // All that comes before some step may be no more than a way to get there.
   void JoinFeeds() {
-    for (size_t end = best_.steps.size(); end > 1; --end) {
+    // With several slots, DropSlots() has done this.
+    const bool one_slot =
+        std::ranges::all_of(best_.steps, [](const Step& step) { return step.slot == 0; });
+    for (size_t end = best_.steps.size(); end > 1 && one_slot; --end) {
       StepCursor cursor;
       for (const Step& step : std::span(best_.steps).first(end)) cursor.Take(step);
       if (cursor.on_stream() && Try([&](Case& c) {
@@ -67,7 +111,9 @@ class Shrinker {
       }
     }
     for (int64_t i = std::ssize(best_.steps) - 1; i > 0; --i) {
-      if (best_.steps[i].kind != Kind::kFeed || best_.steps[i - 1].kind != Kind::kFeed) continue;
+      if (best_.steps[i].kind != Kind::kFeed || best_.steps[i - 1].kind != Kind::kFeed ||
+          best_.steps[i].slot != best_.steps[i - 1].slot)
+        continue;
       Try([&](Case& c) {
         c.steps[i].count += c.steps[i - 1].count;
         c.steps.erase(c.steps.begin() + i - 1);
@@ -81,7 +127,7 @@ class Shrinker {
       const int64_t start = std::exchange(c.stream, {0, c.stream.seed}).start;
       for (Step& step : c.steps) {
         // Keeps the place in a pair and, for the usual window, in the ring.
-        if (step.kind == Kind::kBegin)
+        if (step.kind == Kind::kBegin && step.text == 0)
           step.count = std::min(start + step.count, 256 + (start + step.count) % 256);
       }
     });
@@ -89,7 +135,8 @@ class Shrinker {
 
   void PlantThePrefix() {
     const Step first = best_.steps.front();
-    if (best_.stream.fed || first.kind != Kind::kBegin || first.count == 0) return;
+    if (best_.stream.fed || first.kind != Kind::kBegin || first.count == 0 || first.text > 0)
+      return;
     if (best_.stream.start == 0 && first.count <= kLongestPrefixKept) return;
     Try([&](Case& c) { c.stream.start += std::exchange(c.steps.front().count, 0); });
   }
@@ -111,6 +158,11 @@ class Shrinker {
       c.steps[i].count -= amount;
       c.steps[i].kept = std::min(c.steps[i].kept, c.steps[i].count);
     };
+    LowerBy([&] { return best_.steps[i].reject; },
+            [&](Case& c, int64_t amount) {
+              shorten(c, amount);
+              c.steps[i].reject -= amount;
+            });
     LowerBy(spare, shorten);
     const Kind before = i == 0 ? Kind::kSave : best_.steps[i - 1].kind;
     // Where it matters how far the first block reaches, a planted state can do the reaching.

@@ -5,81 +5,84 @@
 #include "base/error.h"
 
 namespace lockstep {
-namespace {
 
-// Changing threads and sequences at every token would cost more than it is worth.
-constexpr double kLeastSliceSeconds = 0.02;
+Generations::Generations(Scheduler scheduler, Logger log)
+    : scheduler_(std::move(scheduler)), log_(std::move(log)), thread_([this] {
+        while (AwaitAndAddJobs()) {
+          scheduler_.Step();
+          EndReadyJobs();
+        }
+      }) {}
 
-}  // namespace
-
-Generations::Job* Generations::Running(const Json& id) {
-  const auto found =
-      std::ranges::find_if(jobs_, [&](const Job& job) { return !job.done && job.id == id; });
-  return found == jobs_.end() ? nullptr : &*found;
-}
-
-void Generations::StartNextSlice() {
-  if (computing_ != nullptr) computing_->seconds += slice_.seconds();
-  slice_ = {};
-  // One that is cancelled needs a turn only to end.
-  const auto next = std::ranges::min_element(
-      jobs_, {}, [](const Job& job) { return std::tuple(job.done, !job.cancelled, job.seconds); });
-  computing_ = next->done ? nullptr : &*next;
-  slice_started_.notify_all();
-}
-
-bool Generations::AwaitSlice(Job& job) {
-  std::unique_lock lock(mutex_);
-  if (computing_ == nullptr || (computing_ == &job && slice_.seconds() > kLeastSliceSeconds))
-    StartNextSlice();
-  slice_started_.wait(lock, [&] { return computing_ == &job; });
-  return !job.cancelled;
-}
-
-void Generations::Start(const Json& id, Work work) {
-  const std::scoped_lock lock(mutex_);
-  for (Job& job : jobs_) {
-    if (job.done) job.thread.join();
+Generations::~Generations() {
+  {
+    const std::scoped_lock lock(mutex_);
+    closing_ = true;
   }
-  jobs_.remove_if([](const Job& job) { return job.done; });
-  if (Running(id) != nullptr) Refuse("a generation with this id is still running");
+  work_came_.notify_one();
+  thread_.join();
+}
+
+bool Generations::AwaitAndAddJobs() {
+  std::unique_lock lock(mutex_);
+  work_came_.wait(lock, [&] { return closing_ || !jobs_.empty(); });
+  for (Job& job : jobs_) {
+    if (!job.reply.valid())
+      job.reply = scheduler_.Add(std::move(job.prompt), std::move(job.options), log_);
+  }
+  return !jobs_.empty();
+}
+
+void Generations::EndReadyJobs() {
+  std::list<Job> ready;
+  {
+    const std::scoped_lock lock(mutex_);
+    for (auto next = jobs_.begin(); next != jobs_.end();) {
+      const auto job = next++;
+      if (job->reply.valid() &&
+          job->reply.wait_for(std::chrono::seconds(0)) == std::future_status::ready)
+        ready.splice(ready.end(), jobs_, job);
+    }
+  }
+  for (Job& job : ready) job.done(job.reply);
+}
+
+void Generations::DemandRoomFor(const Json& id) {
+  const std::scoped_lock lock(mutex_);
+  if (std::ranges::count(jobs_, id, &Job::id) > 0)
+    Refuse("a generation with this id is still running");
   if (std::ssize(jobs_) == kMaxGenerations)
     Refuse("{} generations are running, which is the limit", kMaxGenerations);
-  // It has no claim to the time that passed before it came.
-  const double seconds =
-      jobs_.empty() ? 0 : std::ranges::min_element(jobs_, {}, &Job::seconds)->seconds;
-  Job& job = jobs_.emplace_back(Job{id, seconds});
-  try {
-    job.thread = std::thread([this, &job, work = std::move(work)] {
-      AwaitSlice(job);
-      const std::function<void()> last = work([&] { return AwaitSlice(job); });
-      {
-        const std::scoped_lock ending(mutex_);
-        job.done = true;
-        StartNextSlice();
-      }
-      last();
-    });
-  } catch (...) {
-    jobs_.pop_back();
-    throw;
-  }
+}
+
+void Generations::Start(const Json& id, std::vector<int32_t> prompt, GenerateOptions options,
+                        Done done) {
+  DemandRoomFor(id);
+  std::list<Job> added(1);
+  Job& job = added.front();
+  job.id = id;
+  job.prompt = std::move(prompt);
+  job.options = std::move(options);
+  job.options.progress = [&job,
+                          progress = std::move(job.options.progress)](const Generation& so_far) {
+    return (!progress || progress(so_far)) && !job.cancelled;
+  };
+  job.done = std::move(done);
+  const std::scoped_lock lock(mutex_);
+  jobs_.splice(jobs_.end(), added);
+  work_came_.notify_one();
 }
 
 bool Generations::Cancel(const Json& id) {
   const std::scoped_lock lock(mutex_);
-  Job* const job = Running(id);
-  if (job != nullptr) job->cancelled = true;
-  return job != nullptr;
+  const auto job = std::ranges::find(jobs_, id, &Job::id);
+  if (job != jobs_.end()) job->cancelled = true;
+  return job != jobs_.end();
 }
 
 bool Generations::AnyRunning() {
   const std::scoped_lock lock(mutex_);
-  return !std::ranges::all_of(jobs_, &Job::done);
-}
-
-Generations::~Generations() {
-  for (Job& job : jobs_) job.thread.join();
+  return !jobs_.empty();
 }
 
 }  // namespace lockstep

@@ -1,36 +1,38 @@
-// The replies that a worker is generating. Each has a thread and a sequence of its own.
+// The replies that a worker is generating. One thread runs them all, in batches.
+
 #ifndef LOCKSTEP_HARNESS_PROTOCOL_GENERATIONS_H_
 #define LOCKSTEP_HARNESS_PROTOCOL_GENERATIONS_H_
 
+#include <atomic>
 #include <condition_variable>
 #include <functional>
+#include <future>
 #include <list>
 #include <mutex>
 #include <thread>
 
 #include "base/json.h"
-#include "base/stopwatch.h"
+#include "engine/engine.h"
 
 namespace lockstep {
 
 inline constexpr int64_t kMaxGenerations = 64;
 
-// One computes at a time: the one that has had least time. So a short reply is not held up by a
-// long prompt, as it would be if they took turns by the block. Only one thread may call these.
+// Only one thread may call these. The callbacks are called from another.
 class Generations {
  public:
-  // Waits for the caller's next turn, and is false once it is cancelled.
-  using Pause = std::function<bool()>;
+  // Is called once the id is free again, with a reply that is ready. It must throw nothing.
+  using Done = std::function<void(std::future<Generation>&)>;
 
-  Generations() = default;
+  Generations(Scheduler scheduler, Logger log);
   Generations(const Generations&) = delete;
   Generations& operator=(const Generations&) = delete;
   // Waits for all of them.
   ~Generations();
 
-  // `work` must pause often, and throw nothing. It returns what to do once its id is free again.
-  using Work = std::function<std::function<void()>(const Pause&)>;
-  void Start(const Json& id, Work work);
+  // Throws an InputError if a generation with this id is running, or too many are.
+  void DemandRoomFor(const Json& id);
+  void Start(const Json& id, std::vector<int32_t> prompt, GenerateOptions options, Done done);
   // False if none of this id is running.
   bool Cancel(const Json& id);
   bool AnyRunning();
@@ -38,22 +40,24 @@ class Generations {
  private:
   struct Job {
     Json id;
-    double seconds = 0;
-    bool cancelled = false;
-    bool done = false;
-    std::thread thread{};
+    std::vector<int32_t> prompt;
+    GenerateOptions options;
+    Done done;
+    std::atomic<bool> cancelled = false;
+    std::future<Generation> reply;  // Not valid until the scheduler has it.
   };
 
-  // These two need the mutex.
-  Job* Running(const Json& id);
-  void StartNextSlice();
-  bool AwaitSlice(Job& job);
+  // False once there will be no more work.
+  bool AwaitAndAddJobs();
+  void EndReadyJobs();
 
-  std::mutex mutex_;
-  std::condition_variable slice_started_;
+  Scheduler scheduler_;
+  Logger log_;
+  std::mutex mutex_;  // Guards the next three.
+  std::condition_variable work_came_;
   std::list<Job> jobs_;
-  Job* computing_ = nullptr;
-  Stopwatch slice_;
+  bool closing_ = false;
+  std::thread thread_;
 };
 
 }  // namespace lockstep

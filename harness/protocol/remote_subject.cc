@@ -21,6 +21,7 @@ constexpr double kFirstReplySeconds = 100;
 constexpr double kSpeedMargin = 20;
 constexpr size_t kLongestCause = 600;
 constexpr double kSecondsPerGeneratedToken = 2;
+constexpr size_t kConcurrentReplies = 6;
 
 // Reads a part of a reply. Whatever is wrong with it is the engine's fault, not the user's.
 template <typename Reading>
@@ -86,53 +87,51 @@ std::optional<double> SecondsToOpen(const Json& line) {
 
 }  // namespace
 
-std::vector<int32_t> SampleOfIds(int64_t vocab) {
-  std::vector<int32_t> ids(std::min(vocab, kMostNamedLogits));
-  for (int64_t i = 0; i < std::ssize(ids); ++i)
-    ids[i] = static_cast<int32_t>((i + 1) * vocab / std::ssize(ids) - 1);
-  return ids;
-}
-
-std::vector<float> SelectLogits(std::span<const float> rows, int64_t vocab,
-                                std::span<const int32_t> ids) {
-  if (ids.empty()) return {rows.begin(), rows.end()};
-  std::vector<float> selected;
-  for (; !rows.empty(); rows = rows.subspan(vocab)) {
-    for (const int32_t id : ids) selected.push_back(rows[id]);
-  }
-  return selected;
-}
-
 EngineKind KindOf(const std::set<std::string>& can) {
   if (!can.contains("stateless")) return EngineKind::kSequence;
   return can.contains("all_logits") ? EngineKind::kCacheless : EngineKind::kServer;
 }
 
 RemoteSubject::RemoteSubject(Launcher& launcher, const Path& folder, const Config& config,
-                             std::unique_ptr<Peer> peer)
+                             const SlotLimits& limits, std::unique_ptr<Peer> peer)
     : launcher_(launcher),
       peer_(peer ? std::move(peer)
                  : std::make_unique<Process>(launcher.command, launcher.environment, launcher.log,
                                              launcher.signals)) {
+  Open(folder, config, limits);
+}
+
+// An adapter may find only at a later start that a port is busy, or that it lacks a package.
+Json RemoteSubject::AskToOpen(const Json& request) {
   try {
-    Open(folder, config);
+    return Ask("open", request, kOpenSeconds);
   } catch (const EngineBroke& broke) {
-    std::string end = launcher.log.End(1, kLongestCause);
-    if (end.starts_with("lockstep: ")) end.erase(0, end.find(' ') + 1);
-    if (launcher.started.contains(launcher.command) ||
-        !IsUnusable(launcher.command, broke, launcher.log.End()))
+    std::string end = launcher_.log.End(1, kLongestCause);
+    const bool says_why = end.starts_with("lockstep: ");
+    if (says_why) end.erase(0, end.find(' ') + 1);
+    if (launcher_.started.contains(launcher_.command)
+            ? !says_why || broke.how != EngineBroke::How::kEnded || broke.status != 2
+            : !IsUnusable(launcher_.command, broke, launcher_.log.End()))
       throw;
-    throw EngineMissing(fmt::format("cannot run '{}': {}", Excerpt(launcher.command),
-                                    end.empty() ? broke.what() : end.substr(0, end.find('\n'))));
+    const bool lacks_adapter = end.find("No module named 'lockstep'") != std::string::npos;
+    const bool misspelt = end.find("lockstep.engines.") != std::string::npos && !says_why;
+    throw EngineMissing(fmt::format("cannot run '{}': {}{}", Excerpt(launcher_.command),
+                                    end.empty() ? broke.what() : end.substr(0, end.find('\n')),
+                                    lacks_adapter
+                                        ? ". In that environment, run: pip install ./python"
+                                    : misspelt ? ". The adapters are llama_cpp, llama_server, "
+                                                 "vllm, sglang, mlx_lm, mlx_vlm, nemo and cacheless"
+                                               : ""));
   }
 }
 
-void RemoteSubject::Open(const Path& folder, const Config& config) {
-  const Json reply =
-      Ask("open", {{"protocol", 1}, {"model", absolute(folder).lexically_normal()}}, kOpenSeconds);
+void RemoteSubject::Open(const Path& folder, const Config& config, const SlotLimits& limits) {
+  Json request = {{"protocol", 1}, {"model", absolute(folder).lexically_normal()}};
+  if (limits != SlotLimits())
+    request.update({{"slots", limits.slots}, {"max_reject", limits.max_reject}});
+  const Json reply = AskToOpen(request);
   launcher_.started.insert(launcher_.command);
   config_ = config;
-  position_ = 0;
   has_fed_ = has_stepped_ = false;
   can_.clear();
   named_logits_.clear();
@@ -146,6 +145,15 @@ void RemoteSubject::Open(const Path& folder, const Config& config) {
     for (const Field& word : fields.Has("can") ? fields["can"].Items() : std::vector<Field>())
       can_.insert(word.Text());
   });
+  const auto granted = [&](const char* word, const char* key, int64_t least, int64_t asked) {
+    return can_.contains(word) && asked > least && reply.contains(key)
+               ? std::min(NumberIn(reply, key, least, INT64_MAX), asked)
+               : least;
+  };
+  granted_ = {granted("slots", "slots", 1, limits.slots),
+              granted("rollback", "max_reject", 0, limits.max_reject)};
+  positions_.assign(granted_.slots, 0);
+  slot_ = 0;
   // An engine may use these names for something else.
   const Json build = reply.value("build", Json());
   const auto text = [&](const char* key) {
@@ -201,7 +209,7 @@ int64_t RemoteSubject::SnapshotBytes(int64_t position) const {
   return 16 * StateBytes(config_, std::min(position, config_.max_context)) + (1 << 16);
 }
 
-void RemoteSubject::Exchange(const std::string& request, double seconds, int64_t file_bytes) {
+void RemoteSubject::AwaitReply(const std::string& lines, double seconds, int64_t file_bytes) {
   std::optional<double> longer;
   const auto is_reply = [&](const std::string& line) {
     const size_t first = line.find_first_not_of(" \t\r\xEF\xBB\xBF");
@@ -213,11 +221,12 @@ void RemoteSubject::Exchange(const std::string& request, double seconds, int64_t
     } catch (const InputError&) {
       return false;
     }
-    return (may_announce && (longer = SecondsToOpen(reply_))) ||
-           reply_.value("id", Json()) == requests_;
+    if (may_announce && (longer = SecondsToOpen(reply_))) return true;
+    const Json id = reply_.value("id", Json());
+    return std::erase_if(open_requests_, [&](int64_t open) { return id == open; }) > 0;
   };
   try {
-    peer_->Exchange(request, launcher_.timeout.value_or(seconds), is_reply, launcher_.waiting);
+    peer_->Exchange(lines, launcher_.timeout.value_or(seconds), is_reply, launcher_.waiting);
     if (longer)
       peer_->Exchange("", launcher_.timeout.value_or(*longer), is_reply, launcher_.waiting);
   } catch (const EngineBroke& broke) {
@@ -232,13 +241,22 @@ void RemoteSubject::Exchange(const std::string& request, double seconds, int64_t
   }
 }
 
-Json RemoteSubject::Ask(const std::string& op, Json request, double seconds, int64_t file_bytes) {
+std::string RemoteSubject::LineOf(const std::string& op, Json request) {
   request["id"] = ++requests_;
   request["op"] = op;
   opening_ = op == "open";
-  const std::string line = DumpJson(request) + "\n";
+  open_requests_.insert(requests_);
+  return DumpJson(request) + "\n";
+}
+
+Json RemoteSubject::Ask(const std::string& op, Json request, double seconds, int64_t file_bytes) {
+  open_requests_.clear();
+  return Exchange(LineOf(op, std::move(request)), seconds, file_bytes);
+}
+
+Json RemoteSubject::Exchange(const std::string& lines, double seconds, int64_t file_bytes) {
   const Stopwatch stopwatch;
-  Exchange(line, seconds, file_bytes);
+  AwaitReply(lines, seconds, file_bytes);
   busy_seconds_ += stopwatch.seconds();
   const Json error = reply_.value("error", Json());
   if (error.is_null()) return reply_;
@@ -248,36 +266,126 @@ Json RemoteSubject::Ask(const std::string& op, Json request, double seconds, int
   throw EngineRefused(message);
 }
 
-void RemoteSubject::Reset() {
-  position_ = NumberIn(Ask("reset", {}, kLeastReplySeconds), "position", 0, 0);
+void RemoteSubject::Select(int64_t slot) {
+  if (slot >= granted_.slots) Refuse("it has granted only {} slots", granted_.slots);
+  slot_ = slot;
 }
 
-std::vector<float> RemoteSubject::Compute(const std::string& op, Json request,
-                                          std::span<const int32_t> tokens, int64_t end,
-                                          int64_t rows) {
-  const Path out = launcher_.exchange / "logits.npy";
+Json RemoteSubject::InSlot(Json request) const {
+  if (slot_ > 0) request["slot"] = slot_;
+  return request;
+}
+
+void RemoteSubject::Reset() {
+  positions_[slot_] = NumberIn(Ask("reset", InSlot({}), kLeastReplySeconds), "position", 0, 0);
+}
+
+Json RemoteSubject::WithTokens(Json request, std::span<const int32_t> tokens, int64_t rows,
+                               const Path& out) const {
   remove_all(out);
   request["tokens"] = std::vector(tokens.begin(), tokens.end());
   if (rows > 0) request["out"] = out;
   if (rows > 0 && !named_logits_.empty()) request["ids"] = named_logits_;
-  const bool stateless = kind() != EngineKind::kSequence;
-  const auto count = static_cast<double>(stateless ? end : std::ssize(tokens));
-  // A token costs more the further out it is. The first block and the first step may compile
-  // kernels.
-  const double work =
-      count * static_cast<double>(config_.layer_count()) * (1 + static_cast<double>(end) / 8192);
-  const bool warm = std::exchange(count == 1 ? has_stepped_ : has_fed_, true);
+  return request;
+}
+
+// A token costs more the further out it is.
+double RemoteSubject::WorkOf(int64_t count, int64_t end) const {
+  return static_cast<double>(count * config_.layer_count()) * (1 + static_cast<double>(end) / 8192);
+}
+
+// The first block and the first step may compile kernels.
+double RemoteSubject::TimeoutFor(double work, bool is_step) {
+  const bool warm = std::exchange(is_step ? has_stepped_ : has_fed_, true);
   const double expected = launcher_.slowest_seconds * work;
-  const bool generates = op == "generate";
-  const double seconds = (warm ? kLeastReplySeconds : kFirstReplySeconds) +
-                         std::min(kSpeedMargin * expected, 600 + 3 * expected) +
-                         (generates ? kSecondsPerGeneratedToken * static_cast<double>(rows) : 0);
+  return (warm ? kLeastReplySeconds : kFirstReplySeconds) +
+         std::min(kSpeedMargin * expected, 600 + 3 * expected);
+}
+
+std::vector<float> RemoteSubject::Compute(const std::string& op, Json request,
+                                          std::span<const int32_t> tokens, int64_t end,
+                                          int64_t rows, int64_t reject) {
+  const Path out = launcher_.exchange / "logits.npy";
+  const int64_t count = kind() != EngineKind::kSequence ? end : std::ssize(tokens);
+  const double work = WorkOf(count, end);
+  request = InSlot(WithTokens(std::move(request), tokens, rows, out));
+  if (reject > 0) request["reject"] = reject;
   const Stopwatch stopwatch;
-  const Json reply = Ask(op, std::move(request), seconds, LogitBytes(rows));
-  if (!generates) position_ = NumberIn(reply, "position", end, end);
-  if (count >= 32 && !generates)
+  const Json reply = Ask(op, std::move(request), TimeoutFor(work, count == 1), LogitBytes(rows));
+  positions_[slot_] = NumberIn(reply, "position", end - reject, end - reject);
+  if (count >= 32)
     launcher_.slowest_seconds = std::max(launcher_.slowest_seconds, stopwatch.seconds() / work);
   return rows == 0 ? std::vector<float>() : Strictly([&] { return ReadLogits(out, rows); });
+}
+
+std::vector<std::vector<float>> RemoteSubject::FeedBatch(std::span<const SlotFeed> feeds) {
+  const auto rows_of = [](const SlotFeed& feed) {
+    return LogitRows(feed.logits, std::ssize(feed.tokens));
+  };
+  const auto end_of = [&](const SlotFeed& feed) {
+    return positions_.at(feed.slot) + std::ssize(feed.tokens);
+  };
+  const auto out_of = [&](const SlotFeed& feed) {
+    return launcher_.exchange / fmt::format("logits-{}.npy", feed.slot);
+  };
+  if (feeds.size() == 1) {
+    const SlotFeed& feed = feeds.front();
+    const int64_t selected = std::exchange(slot_, feed.slot);
+    std::vector<float> logits = Compute("feed", {{"logits", Name(feed.logits)}}, feed.tokens,
+                                        end_of(feed), rows_of(feed), feed.reject);
+    slot_ = selected;
+    return {std::move(logits)};
+  }
+  Json entries;
+  std::vector<int64_t> ends;
+  double work = 0;
+  int64_t rows = 0;
+  for (const SlotFeed& feed : feeds) {
+    Json& entry =
+        entries.emplace_back(WithTokens({{"slot", feed.slot}, {"logits", Name(feed.logits)}},
+                                        feed.tokens, rows_of(feed), out_of(feed)));
+    if (feed.reject > 0) entry["reject"] = feed.reject;
+    ends.push_back(end_of(feed) - feed.reject);
+    work += WorkOf(std::ssize(feed.tokens), end_of(feed));
+    rows += rows_of(feed);
+  }
+  // Each size of batch may compile kernels of its own.
+  const Json reply = Ask("batch", {{"feeds", entries}},
+                         kLeastReplySeconds + TimeoutFor(work, false), LogitBytes(rows));
+  return Strictly([&] {
+    const Field positions = Field(reply, "its reply")["positions"];
+    if (positions.Integers(0, kMaxContext) != ends)
+      positions.Reject(fmt::format("must be [{}]", fmt::join(ends, ", ")));
+    std::vector<std::vector<float>> logits;
+    for (const SlotFeed& feed : feeds) {
+      positions_[feed.slot] = ends[logits.size()];
+      logits.push_back(rows_of(feed) == 0 ? std::vector<float>()
+                                          : ReadLogits(out_of(feed), rows_of(feed)));
+    }
+    return logits;
+  });
+}
+
+Draft RemoteSubject::MakeDraft(int32_t lead) {
+  const Path out = launcher_.exchange / "logits.npy";
+  const int64_t places = config_.draft.places;
+  remove_all(out);
+  const Json reply =
+      Ask("draft", InSlot({{"lead", lead}, {"out", out}}), kFirstReplySeconds, LogitBytes(places));
+  return Strictly([&] {
+    const Field fields(reply, "its reply");
+    Draft draft;
+    for (const int64_t token : fields["tokens"].Integers(0, config_.vocab - 1))
+      draft.tokens.push_back(static_cast<int32_t>(token));
+    for (const Field& chance : fields["confidence"].Items())
+      draft.confidence.push_back(static_cast<float>(chance.Number(-1e30, 1e30)));
+    for (const char* const key : {"tokens", "confidence"}) {
+      if (std::ssize(fields[key].json()) != places)
+        fields[key].Reject(fmt::format("must have {} entries", places));
+    }
+    draft.logits = ReadLogits(out, places);
+    return draft;
+  });
 }
 
 std::vector<float> RemoteSubject::ReadLogits(const Path& path, int64_t rows) const {
@@ -308,7 +416,7 @@ std::vector<float> RemoteSubject::Feed(std::span<const int32_t> tokens, Logits l
   const int64_t count = std::ssize(tokens);
   const bool blocks = can_.contains("blocks");
   if (count > 1 &&
-      ((position_ > 0 && !blocks) || (logits == Logits::kAll && !can_.contains("all_logits")))) {
+      ((position() > 0 && !blocks) || (logits == Logits::kAll && !can_.contains("all_logits")))) {
     std::vector<float> rows;
     for (const int32_t token : tokens) {
       if (logits != Logits::kAll) rows.clear();
@@ -320,25 +428,25 @@ std::vector<float> RemoteSubject::Feed(std::span<const int32_t> tokens, Logits l
   const Logits asked =
       (logits == Logits::kAll && count == 1) || (logits == Logits::kNone && !blocks) ? Logits::kLast
                                                                                      : logits;
-  std::vector<float> rows = Compute("feed", {{"logits", Name(asked)}}, tokens, position_ + count,
+  std::vector<float> rows = Compute("feed", {{"logits", Name(asked)}}, tokens, position() + count,
                                     LogitRows(asked, count));
-  reused_ = kind() == EngineKind::kSequence ? position_ - count
-            : reply_.contains("reused")     ? NumberIn(reply_, "reused", 0, position_)
+  reused_ = kind() == EngineKind::kSequence ? position() - count
+            : reply_.contains("reused")     ? NumberIn(reply_, "reused", 0, position())
                                             : 0;
   if (logits == Logits::kNone) rows.clear();
   return rows;
 }
 
 int64_t RemoteSubject::Save(const Path& path) {
-  saved_position_ = position_;
-  return NumberIn(Ask("save", {{"path", path}}, kOpenSeconds, SnapshotBytes(position_)), "bytes", 0,
-                  int64_t{1} << 62);
+  saved_position_ = position();
+  return NumberIn(Ask("save", InSlot({{"path", path}}), kOpenSeconds, SnapshotBytes(position())),
+                  "bytes", 0, int64_t{1} << 62);
 }
 
 void RemoteSubject::Restore(const Path& path) {
-  position_ =
-      NumberIn(Ask("restore", {{"path", path}}, kOpenSeconds, SnapshotBytes(saved_position_)),
-               "position", 0, kMaxContext);
+  positions_[slot_] = NumberIn(
+      Ask("restore", InSlot({{"path", path}}), kOpenSeconds, SnapshotBytes(saved_position_)),
+      "position", 0, kMaxContext);
 }
 
 std::optional<PromptResult> RemoteSubject::Prompt(std::span<const int32_t> tokens,
@@ -351,26 +459,50 @@ std::optional<PromptResult> RemoteSubject::Prompt(std::span<const int32_t> token
   return result;
 }
 
-std::optional<Generation> RemoteSubject::Generate(std::span<const int32_t> prompt,
-                                                  const GenerateOptions& options,
-                                                  const Logger& /*log*/) {
-  if (!can_.contains("generate")) return std::nullopt;
-  const int64_t count = options.max_tokens;
-  const std::vector<float> logits =
-      Compute("generate", {{"max_tokens", count}, {"stop_tokens", Json::array()}}, prompt,
-              std::ssize(prompt) + count - 1, count);
+GreedyReply RemoteSubject::ReadReply(const ReplyRequest& request, const Path& out) const {
   Generation reply;
-  Strictly([&] {
-    const Field tokens = Field(reply_, "its reply")["tokens"];
-    for (const int64_t token : tokens.Integers(0, config_.vocab - 1))
-      reply.tokens.push_back(static_cast<int32_t>(token));
-    if (std::ssize(reply.tokens) != count) tokens.Reject(fmt::format("must be {} ids", count));
-  });
-  reply.reused = NumberIn(reply_, "reused", 0, std::ssize(prompt));
-  reply.computed = std::ssize(prompt) - reply.reused;
-  for (int64_t i = 0; i < count; ++i)
-    options.on_logits(std::span(logits).subspan(i * config_.vocab, config_.vocab));
-  return reply;
+  const Field tokens = Field(reply_, "its reply")["tokens"];
+  for (const int64_t token : tokens.Integers(0, config_.vocab - 1))
+    reply.tokens.push_back(static_cast<int32_t>(token));
+  if (std::ssize(reply.tokens) != request.count)
+    tokens.Reject(fmt::format("must be {} ids", request.count));
+  reply.reused = NumberIn(reply_, "reused", 0, std::ssize(request.prompt));
+  reply.computed = std::ssize(request.prompt) - reply.reused;
+  if (reply_.contains("drafted")) {
+    reply.drafted = NumberIn(reply_, "drafted", 0, INT32_MAX);
+    reply.accepted = NumberIn(reply_, "accepted", 0, reply.drafted);
+  }
+  return {reply, ReadLogits(out, request.count)};
+}
+
+std::vector<GreedyReply> RemoteSubject::GenerateAll(std::span<const ReplyRequest> requests) {
+  const auto out_of = [&](size_t i) {
+    return launcher_.exchange / fmt::format("logits-{}.npy", i);
+  };
+  double work = 0;
+  int64_t rows = 0;
+  for (const ReplyRequest& request : requests) {
+    const int64_t end = std::ssize(request.prompt) + request.count;
+    work += WorkOf(end, end);
+    rows += request.count;
+  }
+  const double seconds =
+      TimeoutFor(work, false) + kSecondsPerGeneratedToken * static_cast<double>(rows);
+  const int64_t first_id = requests_ + 1;
+  open_requests_.clear();
+  std::vector<GreedyReply> replies(requests.size());
+  for (size_t sent = 0, done = 0; done < requests.size(); ++done) {
+    std::string lines;
+    for (; sent < std::min(done + kConcurrentReplies, requests.size()); ++sent) {
+      const ReplyRequest& request = requests[sent];
+      lines += LineOf("generate",
+                      WithTokens({{"max_tokens", request.count}, {"stop_tokens", Json::array()}},
+                                 request.prompt, request.count, out_of(sent)));
+    }
+    const size_t i = Exchange(lines, seconds, LogitBytes(rows))["id"].get<int64_t>() - first_id;
+    replies[i] = Strictly([&] { return ReadReply(requests[i], out_of(i)); });
+  }
+  return replies;
 }
 
 }  // namespace lockstep

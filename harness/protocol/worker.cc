@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <limits>
+#include <list>
 
 #include "base/json.h"
 #include "base/stopwatch.h"
@@ -102,21 +103,19 @@ GenerateOptions GenerateOptionsIn(const Field& request) {
   return options;
 }
 
-// It writes the logits to `out`, unless that is empty.
-Generation GenerateTo(const Path& out, Subject& subject, const Config& config,
-                      std::span<const int32_t> prompt, GenerateOptions options) {
-  if (out.empty()) return subject.Generate(prompt, options, LogToStandardError).value();
-  if (options.max_tokens > kMaxGeneratedLogits / config.vocab)
-    Refuse("with 'out', max_tokens may be at most {}", kMaxGeneratedLogits / config.vocab);
-  OverwrittenFile file(out);
-  std::vector<float> logits;
-  options.on_logits = [&](std::span<const float> row) {
-    logits.insert(logits.end(), row.begin(), row.end());
-  };
-  Generation reply = subject.Generate(prompt, options, LogToStandardError).value();
-  WriteNpy(logits, config.vocab, file);
-  return reply;
-}
+// The logits of a reply, which go to a file at its end.
+struct ReplyLogits {
+  explicit ReplyLogits(const Path& out) : file(out) {}
+
+  OverwrittenFile file;
+  std::vector<float> rows;
+};
+
+// A feed, or an entry of a batch, once all that can be checked beforehand has been.
+struct CheckedFeed {
+  SlotFeed feed;
+  Path out;  // Empty without logits.
+};
 
 Json EventOf(const Json& id, const Generation& so_far) {
   if (!so_far.tokens.empty())
@@ -166,29 +165,47 @@ class Worker {
   void Generate(const Json& id, const Field& request) {
     Subject& subject = OpenSubject();
     if (!engine_.generates) Refuse("this worker does not offer 'generate'");
-    const bool stream = request.Has("stream") && request["stream"].Boolean();
-    generations_.Start(
-        id, [this, id, stream, &subject, prompt = sieve_.Tokens(request["tokens"]),
-             out = request.Has("out") ? PathIn(request["out"]) : Path(),
-             options = GenerateOptionsIn(request)](const Generations::Pause& pause) mutable {
-          options.progress = [&](const Generation& so_far) {
-            return (!stream || Send(EventOf(id, so_far))) && pause();
-          };
-          Json reply = {{"id", id}};
-          AddAnswer(reply, [&] {
-            return GenerationJson(
-                GenerateTo(out, *subject.Sibling(), engine_.model.config(), prompt, options));
-          });
-          return [this, reply] { Send(reply); };
-        });
+    std::vector<int32_t> prompt = sieve_.Tokens(request["tokens"]);
+    GenerateOptions options = GenerateOptionsIn(request);
+    if (request.Has("stream") && request["stream"].Boolean())
+      options.progress = [this, id](const Generation& so_far) { return Send(EventOf(id, so_far)); };
+    if (!generations_) generations_.emplace(subject.NewScheduler().value(), LogToStandardError);
+    generations_->DemandRoomFor(id);
+
+    const int64_t vocab = engine_.model.config().vocab;
+    std::shared_ptr<ReplyLogits> logits;
+    if (request.Has("out")) {
+      if (options.max_tokens > kMaxGeneratedLogits / vocab)
+        Refuse("with 'out', max_tokens may be at most {}", kMaxGeneratedLogits / vocab);
+      logits = std::make_shared<ReplyLogits>(PathIn(request["out"]));
+      options.on_logits = [logits](std::span<const float> row) {
+        logits->rows.insert(logits->rows.end(), row.begin(), row.end());
+      };
+    }
+    generations_->Start(id, std::move(prompt), std::move(options),
+                        [this, id, logits, vocab](std::future<Generation>& generation) {
+                          Json reply = {{"id", id}};
+                          AddAnswer(reply, [&] {
+                            Json fields = GenerationJson(generation.get());
+                            if (logits) WriteNpy(logits->rows, vocab, logits->file);
+                            return fields;
+                          });
+                          Send(reply);
+                        });
   }
 
   Json Answer(const Field& request) {
     const std::string& op = request["op"].Text();
     if (op == "open") return Open(request);
     Subject& subject = OpenSubject();
-    if (op == "cancel") return {{"cancelled", generations_.Cancel(request["target"].json())}};
+    if (op == "cancel") {
+      const Json target = request["target"].json();
+      return {{"cancelled", generations_ && generations_->Cancel(target)}};
+    }
     RefuseWhileGenerating(request);
+    if (op == "batch") return Batch(request);
+    subject.Select(SlotIn(request));
+    if (op == "draft") return MakeDraft(request);
     if (op == "save") return {{"bytes", subject.Save(PathIn(request["path"]))}};
     if (op == "prompt") return Prompt(request);
     if (const std::optional<DeviceUse> use = op == "memory" ? subject.UseOfDevice() : std::nullopt)
@@ -200,7 +217,7 @@ class Worker {
     if (op == "reset") {
       subject.Reset();
     } else if (op == "feed") {
-      Feed(request);
+      Feed(std::array{CheckFeed(request, sieve_.Tokens(request["tokens"]))});
     } else if (op == "restore") {
       subject.Restore(PathIn(request["path"]));
     } else {
@@ -211,7 +228,7 @@ class Worker {
 
   // Waiting for the generations would leave a later 'cancel' unread.
   void RefuseWhileGenerating(const Field& request) {
-    if (generations_.AnyRunning())
+    if (generations_ && generations_->AnyRunning())
       request["op"].Reject("must be generate or cancel while a generation is running");
   }
 
@@ -219,9 +236,18 @@ class Worker {
     RefuseWhileGenerating(request);
     request["protocol"].Integer(1, 1);
     const Path folder = PathIn(request["model"]);
+    const auto granted = [&](const char* key, int64_t least, int64_t most) {
+      return request.Has(key) ? std::min(request[key].Integer(least, INT64_MAX), most) : least;
+    };
+    limits_ = {granted("slots", 1, kMostSlotLimits.slots),
+               granted("max_reject", 0, kMostSlotLimits.max_reject)};
+    generations_.reset();
     engine_ = {};  // Two models may not fit.
-    engine_ = open_(folder);
-    Json can = Json::array({"blocks", "all_logits", "reopen"});
+    WorkerEngine opened = open_(folder);
+    opened.subject->Reserve(limits_);
+    engine_ = std::move(opened);
+    Json can = Json::array({"blocks", "all_logits", "reopen", "slots", "ragged", "rollback"});
+    if (engine_.model.config().has_draft()) can.push_back("drafts");
     if (engine_.invariant) can.push_back("invariant");
     if (engine_.snapshots) can.push_back("snapshots");
     if (engine_.prompts) can.push_back("prompt");
@@ -233,6 +259,8 @@ class Worker {
             {"vocab", engine_.model.config().vocab},
             {"max_context", engine_.model.config().max_context},
             {"can", can},
+            {"slots", limits_.slots},
+            {"max_reject", limits_.max_reject},
             {"synthetic", IsPreset(engine_.model.name) || engine_.model.config().synthetic},
             {"build",
              {{"commit", Commit()},
@@ -254,27 +282,84 @@ class Worker {
             {"computed", result.computed}};
   }
 
-  void Feed(const Field& request) const {
-    const std::vector<int32_t>& tokens = sieve_.Tokens(request["tokens"]);
-    const std::string& wanted = request["logits"].Text();
-    if (wanted == "none") {
-      engine_.subject->Feed(tokens, Logits::kNone);
-      return;
+  int64_t SlotIn(const Field& request) const {
+    return request.Has("slot") ? request["slot"].Integer(0, limits_.slots - 1) : 0;
+  }
+
+  CheckedFeed CheckFeed(const Field& request, std::span<const int32_t> tokens) const {
+    const auto* const word = std::ranges::find(kLogitsWords, request["logits"].Text());
+    if (word == kLogitsWords.end()) request["logits"].Reject("must be all, last or none");
+    SlotFeed feed{SlotIn(request), tokens, static_cast<Logits>(word - kLogitsWords.begin())};
+    engine_.subject->Select(feed.slot);
+    CheckBlock(engine_.model.config(), engine_.subject->position(), tokens);
+    if (request.Has("reject")) feed.reject = request["reject"].Integer(0, INT64_MAX);
+    if (feed.reject > std::min(limits_.max_reject, std::ssize(tokens) - 1)) {
+      request["reject"].Reject(
+          fmt::format("must be within the max_reject of 'open', which is {}, and leave a token",
+                      limits_.max_reject));
     }
-    if (wanted != "all" && wanted != "last") request["logits"].Reject("must be all, last or none");
-    // A block that is refused, for its tokens or for its path, leaves the sequence as it was.
-    const Config& config = engine_.model.config();
-    CheckBlock(config, engine_.subject->position(), tokens);
-    OverwrittenFile out(PathIn(request["out"]));
-    WriteNpy(engine_.subject->Feed(tokens, wanted == "all" ? Logits::kAll : Logits::kLast),
-             config.vocab, out);
+    if (feed.reject > 0 && feed.logits != Logits::kAll)
+      request["logits"].Reject("must be all with 'reject'");
+    return {feed, feed.logits == Logits::kNone ? Path() : PathIn(request["out"])};
+  }
+
+  // A path that is refused leaves every sequence as it was.
+  void Feed(std::span<const CheckedFeed> checked) const {
+    std::vector<SlotFeed> feeds;
+    std::vector<std::optional<OverwrittenFile>> files(checked.size());
+    for (const auto& [feed, out] : checked) {
+      if (!out.empty()) files[feeds.size()].emplace(out);
+      feeds.push_back(feed);
+    }
+    const std::vector<std::vector<float>> logits = engine_.subject->FeedBatch(feeds);
+    for (size_t i = 0; i < files.size(); ++i) {
+      if (std::optional<OverwrittenFile>& file = files[i])
+        WriteNpy(logits[i], engine_.model.config().vocab, *file);
+    }
+  }
+
+  Json Batch(const Field& request) const {
+    const std::vector<Field> entries = request["feeds"].Items();
+    if (entries.empty()) request["feeds"].Reject("must not be empty");
+    std::list<std::vector<int32_t>> tokens;
+    std::vector<CheckedFeed> checked;
+    for (const Field& entry : entries) {
+      const std::vector<int64_t> ids = entry["tokens"].Integers(0, INT32_MAX);
+      const CheckedFeed next = CheckFeed(entry, tokens.emplace_back(ids.begin(), ids.end()));
+      for (const CheckedFeed& other : checked) {
+        if (other.feed.slot == next.feed.slot)
+          Refuse("request: slot {} comes twice in the batch", next.feed.slot);
+        if (other.out == next.out && !next.out.empty())
+          entry["out"].Reject("another entry has that path");
+      }
+      checked.push_back(next);
+    }
+    Feed(checked);
+    Json positions;
+    for (const CheckedFeed& entry : checked) {
+      engine_.subject->Select(entry.feed.slot);
+      positions.push_back(engine_.subject->position());
+    }
+    return {{"positions", positions}};
+  }
+
+  Json MakeDraft(const Field& request) const {
+    const int64_t vocab = engine_.model.config().vocab;
+    const Draft draft =
+        engine_.subject->MakeDraft(static_cast<int32_t>(request["lead"].Integer(0, vocab - 1)));
+    if (request.Has("out")) {
+      OverwrittenFile out(PathIn(request["out"]));
+      WriteNpy(draft.logits, vocab, out);
+    }
+    return {{"tokens", draft.tokens}, {"confidence", draft.confidence}};
   }
 
   std::FILE* out_;
   const std::function<WorkerEngine(const std::string&)>& open_;
   WorkerEngine engine_;
   TokenSieve sieve_;
-  Generations generations_;  // Last, as its threads use the rest.
+  SlotLimits limits_;
+  std::optional<Generations> generations_;  // Last, as its thread uses the rest.
 };
 
 }  // namespace
@@ -292,6 +377,11 @@ Json GenerationJson(const Generation& reply) {
                {"reused", reply.reused},
                {"computed", reply.computed}};
   if (reply.stop_token) json["stop_token"] = *reply.stop_token;
+  if (reply.drafted > 0) {
+    json.update({{"drafted", reply.drafted},
+                 {"accepted", reply.accepted},
+                 {"acceptance_rate", reply.acceptance_rate()}});
+  }
   return json;
 }
 

@@ -13,39 +13,67 @@ namespace {
 
 class OnEngine final : public Subject {
  public:
-  explicit OnEngine(const Engine& engine) : engine_(engine), sequence_(engine.NewSequence()) {}
+  explicit OnEngine(Engine engine) : engine_(std::move(engine)), sequence_(&InSlot(0)) {}
 
-  int64_t position() const override { return sequence_.position(); }
-  void Reset() override { sequence_.Reset(); }
+  int64_t position() const override { return sequence_->position(); }
+  void Reset() override { sequence_->Reset(); }
   std::vector<float> Feed(std::span<const int32_t> tokens, Logits logits) override {
-    return sequence_.Feed(tokens, logits, tap_);
+    return sequence_->Feed(tokens, logits, tap_);
   }
-  int64_t Save(const Path& path) override { return sequence_.Save(path); }
-  void Restore(const Path& path) override { sequence_.Restore(path); }
+  int64_t Save(const Path& path) override { return sequence_->Save(path); }
+  void Restore(const Path& path) override { sequence_->Restore(path); }
+
+  void Reserve(const SlotLimits& limits) override {
+    max_reject_ = limits.max_reject;
+    if (sequence_->max_reject() >= max_reject_) return;
+    sequences_.clear();
+    Select(0);
+  }
+  void Select(int64_t slot) override { sequence_ = &InSlot(slot); }
+  std::vector<std::vector<float>> FeedBatch(std::span<const SlotFeed> feeds) override {
+    std::vector<BatchEntry> entries;
+    entries.reserve(feeds.size());
+    for (const SlotFeed& feed : feeds)
+      entries.push_back({&InSlot(feed.slot), feed.tokens, feed.logits, feed.tap});
+    std::vector<std::vector<float>> logits = engine_.FeedBatch(entries);
+    for (const SlotFeed& feed : feeds) {
+      if (feed.reject > 0) InSlot(feed.slot).Rollback(feed.reject);
+    }
+    return logits;
+  }
+  Draft MakeDraft(int32_t lead) override { return sequence_->MakeDraft(lead); }
 
   std::optional<PromptResult> Prompt(std::span<const int32_t> tokens, const Logger& log) override {
-    return sequence_.Prompt(tokens, log);
+    return sequence_->Prompt(tokens, log);
   }
   std::optional<Generation> Generate(std::span<const int32_t> prompt,
                                      const GenerateOptions& options, const Logger& log) override {
-    return sequence_.Generate(prompt, options, log);
+    return sequence_->Generate(prompt, options, log);
   }
-  std::optional<State> ReadState() override { return sequence_.ReadState(); }
+  std::optional<State> ReadState() override { return sequence_->ReadState(); }
   bool WriteState(const State& state) override {
-    sequence_.WriteState(state);
+    sequence_->WriteState(state);
     return true;
   }
-  std::map<std::string, int64_t> CommittedBytes() override { return sequence_.CommittedBytes(); }
+  std::map<std::string, int64_t> CommittedBytes() override { return sequence_->CommittedBytes(); }
   std::optional<DeviceUse> UseOfDevice() override { return engine_.UseOfDevice(); }
-  std::unique_ptr<Subject> Sibling() override { return std::make_unique<OnEngine>(engine_); }
+  std::optional<Scheduler> NewScheduler() override { return Scheduler(engine_); }
   bool Watch(Tap* tap) override {
     tap_ = tap;
     return true;
   }
 
  private:
+  // A slot takes no memory until it is used.
+  Sequence& InSlot(int64_t slot) {
+    if (!sequences_.contains(slot)) sequences_.emplace(slot, engine_.NewSequence(max_reject_));
+    return sequences_.at(slot);
+  }
+
   Engine engine_;
-  Sequence sequence_;
+  int64_t max_reject_ = 0;
+  std::map<int64_t, Sequence> sequences_;
+  Sequence* sequence_;
   Tap* tap_ = nullptr;
 };
 
@@ -53,28 +81,43 @@ class OnReference final : public Subject {
  public:
   OnReference(Model model, Path cache, Numerics numerics)
       : model_(std::move(model)), cache_(std::move(cache)), numerics_(numerics) {
-    Reset();
+    Select(0);
   }
 
-  int64_t position() const override { return reference_->position(); }
+  int64_t position() const override { return reference().position(); }
   void Reset() override { WriteState(PlantedState(model_.config(), 0, 0)); }
 
   std::vector<float> Feed(std::span<const int32_t> tokens, Logits logits) override {
     CheckBlock(model_.config(), position(), tokens);
     std::vector<float> rows;
     for (const int32_t token : tokens) {
-      const std::vector<float> row = reference_->Step(token, tap_);
+      const std::vector<float> row = reference().Step(token, tap_);
       if (logits != Logits::kAll) rows.clear();
       if (logits != Logits::kNone) rows.insert(rows.end(), row.begin(), row.end());
     }
     return rows;
   }
 
+  void Select(int64_t slot) override {
+    slot_ = slot;
+    if (!references_.contains(slot)) Reset();
+  }
+  std::vector<std::vector<float>> FeedBatch(std::span<const SlotFeed> feeds) override {
+    const int64_t selected = slot_;
+    std::vector<std::vector<float>> logits;
+    for (const SlotFeed& feed : feeds) {
+      Select(feed.slot);
+      logits.push_back(Feed(feed.tokens, feed.logits));
+      reference().GoBackTo(position() - feed.reject);
+    }
+    Select(selected);
+    return logits;
+  }
+  Draft MakeDraft(int32_t lead) override { return reference().DraftAt(position(), lead); }
+
   int64_t Save(const Path& path) override {
-    SnapshotWriter writer(path, Owner(), position());
-    const State state = reference_->StateAt(position());
-    for (const Bytes piece : ViewPieces(state)) writer.Write(piece);
-    return writer.Commit();
+    const SnapshotOwner owner = Owner();
+    return WriteSnapshot(path, owner, reference().StateAt(position()));
   }
 
   void Restore(const Path& path) override {
@@ -83,10 +126,10 @@ class OnReference final : public Subject {
 
   std::optional<State> ReadState() override {
     if (numerics_ == Numerics::kFloat) return std::nullopt;
-    return reference_->StateAt(position());
+    return reference().StateAt(position());
   }
   bool WriteState(const State& state) override {
-    reference_ = Reference::Make(*model_.checkpoint, model_.revision, numerics_, state);
+    references_[slot_] = Reference::Make(*model_.checkpoint, model_.revision, numerics_, state);
     return true;
   }
   bool Watch(Tap* tap) override {
@@ -95,15 +138,18 @@ class OnReference final : public Subject {
   }
 
  private:
+  Reference& reference() const { return *references_.at(slot_); }
   SnapshotOwner Owner() const {
     if (numerics_ == Numerics::kFloat) Refuse("there are no snapshots in float numerics");
-    return {Fingerprint(*model_.checkpoint, cache_), model_.revision};
+    return {Fingerprint(*model_.checkpoint, cache_), model_.revision,
+            DraftFingerprint(*model_.checkpoint, cache_)};
   }
 
   Model model_;
   Path cache_;
   Numerics numerics_;
-  std::unique_ptr<Reference> reference_;
+  std::map<int64_t, std::unique_ptr<Reference>> references_;
+  int64_t slot_ = 0;
   Tap* tap_ = nullptr;
 };
 

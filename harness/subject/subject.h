@@ -2,6 +2,7 @@
 #ifndef LOCKSTEP_HARNESS_SUBJECT_SUBJECT_H_
 #define LOCKSTEP_HARNESS_SUBJECT_SUBJECT_H_
 
+#include <algorithm>
 #include <array>
 #include <functional>
 #include <map>
@@ -22,7 +23,30 @@ namespace lockstep {
 inline constexpr std::array<std::string_view, 3> kLogitsWords = {"none", "last", "all"};
 constexpr std::string_view Name(Logits logits) { return kLogitsWords[static_cast<size_t>(logits)]; }
 
-// One sequence, at position 0 when new. The first five calls are those of docs/protocol.md.
+// How many sequences there are, and how many tokens a feed may take back.
+struct SlotLimits {
+  int64_t slots = 1;
+  int64_t max_reject = 0;
+
+  bool operator==(const SlotLimits&) const = default;
+  SlotLimits Max(const SlotLimits& other) const {
+    return {std::max(slots, other.slots), std::max(max_reject, other.max_reject)};
+  }
+};
+
+inline constexpr SlotLimits kMostSlotLimits = {128, kMaxReject};
+
+// A feed of one slot. Its last `reject` tokens are taken back after their logits were made.
+struct SlotFeed {
+  int64_t slot;
+  std::span<const int32_t> tokens;
+  Logits logits;
+  int64_t reject = 0;
+  Tap* tap = nullptr;
+};
+
+// Sequences in numbered slots, each at position 0 when new. The calls are those of
+// docs/protocol.md, and concern the selected slot, which is 0 at first.
 class Subject {
  public:
   virtual ~Subject() = default;
@@ -32,6 +56,13 @@ class Subject {
   virtual std::vector<float> Feed(std::span<const int32_t> tokens, Logits logits) = 0;
   virtual int64_t Save(const Path& path) = 0;
   virtual void Restore(const Path& path) = 0;
+
+  // For before any feed. Another process has been told its limits when it opened the checkpoint.
+  virtual void Reserve(const SlotLimits& /*limits*/) {}
+  virtual void Select(int64_t slot) = 0;
+  // In one pass. Returns each one's logits.
+  virtual std::vector<std::vector<float>> FeedBatch(std::span<const SlotFeed> feeds) = 0;
+  virtual Draft MakeDraft(int32_t lead) = 0;
 
   // Extras. A subject that lacks one says so by nothing, or by false.
   virtual std::optional<PromptResult> Prompt(std::span<const int32_t> /*tokens*/,
@@ -47,8 +78,8 @@ class Subject {
   virtual bool WriteState(const State& /*state*/) { return false; }
   virtual std::map<std::string, int64_t> CommittedBytes() { return {}; }
   virtual std::optional<DeviceUse> UseOfDevice() { return std::nullopt; }
-  // Another sequence on the same loaded model.
-  virtual std::unique_ptr<Subject> Sibling() { return nullptr; }
+  // For replies in sequences of their own, on the same loaded model.
+  virtual std::optional<Scheduler> NewScheduler() { return std::nullopt; }
   // Shows later feeds to `tap`, which may be null.
   virtual bool Watch(Tap* /*tap*/) { return false; }
 };
@@ -65,6 +96,12 @@ class SubjectWrapper : public Subject {
   }
   int64_t Save(const Path& path) override { return inner_->Save(path); }
   void Restore(const Path& path) override { inner_->Restore(path); }
+  void Reserve(const SlotLimits& limits) override { inner_->Reserve(limits); }
+  void Select(int64_t slot) override { inner_->Select(slot); }
+  std::vector<std::vector<float>> FeedBatch(std::span<const SlotFeed> feeds) override {
+    return inner_->FeedBatch(feeds);
+  }
+  Draft MakeDraft(int32_t lead) override { return inner_->MakeDraft(lead); }
   std::optional<PromptResult> Prompt(std::span<const int32_t> tokens, const Logger& log) override {
     return inner_->Prompt(tokens, log);
   }
@@ -76,7 +113,7 @@ class SubjectWrapper : public Subject {
   bool WriteState(const State& state) override { return inner_->WriteState(state); }
   std::map<std::string, int64_t> CommittedBytes() override { return inner_->CommittedBytes(); }
   std::optional<DeviceUse> UseOfDevice() override { return inner_->UseOfDevice(); }
-  std::unique_ptr<Subject> Sibling() override { return inner_->Sibling(); }
+  std::optional<Scheduler> NewScheduler() override { return inner_->NewScheduler(); }
   bool Watch(Tap* tap) override { return inner_->Watch(tap); }
 
  private:

@@ -25,17 +25,18 @@ class CountingGraph final : public Graph {
 
 class CountingBackend final : public BackendWrapper {
  public:
-  CountingBackend(std::unique_ptr<Backend> inner, const Config& config,
-                  std::shared_ptr<WorkCounts> work)
-      : BackendWrapper(std::move(inner)), config_(config), work_(std::move(work)) {}
+  CountingBackend(std::unique_ptr<Backend> inner, std::shared_ptr<WorkCounts> work)
+      : BackendWrapper(std::move(inner)), work_(std::move(work)) {}
 
   void Run(const op::Op& operation) override {
     ++work_->operations;
     if (const auto* product = std::get_if<op::Product>(&operation)) {
       Add(product->weight, product->y.count, 1);
+    } else if (const auto* assign = std::get_if<op::AssignSlots>(&operation)) {
+      experts_ = assign->bounds.count - 1;
     } else if (const auto* experts = std::get_if<op::ExpertProduct>(&operation)) {
       // Without reading the bounds, a shard's part of the slots is known only on average.
-      const int64_t slots = experts->y.count * (experts->bounds.count - 1) / config_.experts;
+      const int64_t slots = experts->y.count * (experts->bounds.count - 1) / experts_;
       Add({Format::kFp4, experts->y.width, experts->x.width}, slots,
           std::min(slots, experts->bounds.count - 1));
     }
@@ -61,7 +62,7 @@ class CountingBackend final : public BackendWrapper {
     work_->weight_bytes += weights * (weight.value_bytes() + weight.scale_bytes());
   }
 
-  const Config& config_;
+  int64_t experts_ = 1;  // Of the layer that is running.
   std::shared_ptr<WorkCounts> work_;
 };
 
@@ -96,14 +97,14 @@ Counts WorkCounts::ByName() const {
           {"index_macs", index_macs}};
 }
 
-Seams Counting(Seams seams, const Config& config, const std::shared_ptr<WorkCounts>& work) {
+Seams Counting(Seams seams, const std::shared_ptr<WorkCounts>& work) {
   seams.planner = [inner = seams.planner, work](const Config& c, const BlockRequest& request) {
     BlockPlan plan = inner(c, request);
     CountPlan(c, plan, *work);
     return plan;
   };
-  seams.backend = [inner = seams.backend, &config, work](std::unique_ptr<Backend> backend) {
-    return inner(std::make_unique<CountingBackend>(std::move(backend), config, work));
+  seams.backend = [inner = seams.backend, work](std::unique_ptr<Backend> backend) {
+    return inner(std::make_unique<CountingBackend>(std::move(backend), work));
   };
   return seams;
 }

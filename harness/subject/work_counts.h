@@ -23,8 +23,8 @@ struct WorkCounts {
   Counts ByName() const;
 };
 
-// `seams`, but adding to `work` as the engine runs. `config` must outlive them.
-Seams Counting(Seams seams, const Config& config, const std::shared_ptr<WorkCounts>& work);
+// `seams`, but adding to `work` as the engine runs.
+Seams Counting(Seams seams, const std::shared_ptr<WorkCounts>& work);
 
 }  // namespace lockstep
 

@@ -1,15 +1,37 @@
 """The class that a user fills in."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 DECLARED_WORDS = ("blocks", "all_logits", "logprobs", "invariant", "reopen", "stateless")
+# These are declared too, and need those methods.
+METHODS_OF_WORDS = {
+    "slots": ("select", "feed_batch"),
+    "ragged": ("select", "feed_batch"),
+    "rollback": ("rollback",),
+    "drafts": ("draft",),
+}
 MOST_NAMED_LOGITS = 256
 
 
+class BatchEntry(NamedTuple):
+    slot: int
+    tokens: list[int]
+    every_row: bool  # Otherwise the logits of the last token will do.
+
+
+class Generated(NamedTuple):
+    tokens: list[int]
+    logits: object  # A row for each token: those that it was chosen from.
+    reused: int  # Tokens of the prompt that came from a prefix cache.
+    drafted: int = 0  # Guesses that were verified, and those that stayed.
+    accepted: int = 0
+
+
 class Engine(ABC):
-    """One sequence of one checkpoint.
+    """One checkpoint, with one sequence or, with `slots`, several.
 
     Logits are a NumPy, PyTorch or MLX array of any floating type, on any device, shaped `[vocab]`,
     `[rows, vocab]` or `[1, rows, vocab]`. The attributes may be set on the class or in the
@@ -17,7 +39,8 @@ class Engine(ABC):
     """
 
     can: Collection[str] = ()
-    """Any of `blocks`, `all_logits`, `logprobs`, `invariant`, `reopen` and `stateless`.
+    """Any of `blocks`, `all_logits`, `logprobs`, `invariant`, `reopen` and `stateless`, and of
+    `slots`, `ragged`, `rollback` and `drafts`.
 
     With `reopen`, the class may be constructed again in the same process, for another checkpoint.
     The methods imply the other words.
@@ -69,10 +92,39 @@ class Engine(ABC):
         """
         raise NotImplementedError
 
-    def generate(self, tokens: list[int], count: int) -> tuple[list[int], object, int]:
+    def reserve(self, slots: int, max_reject: int) -> tuple[int, int]:
+        """With `slots` or `rollback`: size the buffers, before any other call.
+
+        The arguments are the most that the check will use. Returns what is granted, or less.
+        """
+        return slots, max_reject
+
+    def select(self, slot: int) -> None:
+        """With `slots`: later calls concern this sequence. It is 0 at first."""
+        raise NotImplementedError
+
+    def feed_batch(self, entries: list[BatchEntry]) -> Sequence[object]:
+        """With `slots`: feed several sequences in one pass, and return the logits of each entry.
+
+        Without `ragged`, every entry has one token.
+        """
+        raise NotImplementedError
+
+    def rollback(self, count: int) -> None:
+        """With `rollback`: take back the last tokens of the sequence's latest feed."""
+        raise NotImplementedError
+
+    def draft(self, lead: int) -> tuple[Sequence[int], Sequence[float], object]:
+        """With `drafts`: the greedy draft after `lead`, which is not fed. No state may change.
+
+        Returns the guesses, their confidence after the sigmoid, and a row of logits for each.
+        """
+        raise NotImplementedError
+
+    def generate(self, tokens: list[int], count: int, ids: list[int] | None) -> Generated:
         """With `stateless`: answer a prompt with `count` greedy tokens, in a sequence of its own.
 
-        Returns those, the logits that each was chosen from, and how many tokens were reused.
+        `ids` are as in `name_logits`. Several threads may call this at once.
         """
         raise NotImplementedError
 
@@ -103,10 +155,13 @@ def abilities(engine: Engine) -> list[str]:
     stateless = "stateless" in engine.can
     implied["generate"] = stateless and has("generate")
     implied["named_logits"] = stateless and has("name_logits")
+    words = (*DECLARED_WORDS, *METHODS_OF_WORDS)
     for word in engine.can:
-        if word in implied and not implied[word]:
+        if not implied.get(word, all(map(has, METHODS_OF_WORDS.get(word, ())))):
             raise ValueError(f"can has {word!r}, but the class lacks the methods for it")
-        if word not in implied and word not in DECLARED_WORDS:
-            raise ValueError(f"can has {word!r}, which is none of {', '.join(DECLARED_WORDS)}")
-    declared = [word for word in DECLARED_WORDS if word in engine.can]
+        if word not in implied and word not in words:
+            raise ValueError(f"can has {word!r}, which is none of {', '.join(words)}")
+    if "ragged" in engine.can and "slots" not in engine.can:
+        raise ValueError("can has 'ragged', which needs 'slots'")
+    declared = [word for word in words if word in engine.can]
     return declared + [word for word, present in implied.items() if present]

@@ -5,6 +5,7 @@ import io
 import json
 import os
 import sys
+import threading
 import traceback
 from collections.abc import Callable
 from pathlib import Path
@@ -25,7 +26,7 @@ def serve(make_engine: Callable[[Path], Engine], *, open_seconds: float | None =
     """
     requests, replies = _claim_streams()
 
-    def send(message: Reply) -> None:
+    def send(message: Reply) -> None:  # A buffered file keeps each thread's write whole.
         replies.write(json.dumps(message).encode() + b"\n")
         replies.flush()
 
@@ -34,14 +35,15 @@ def serve(make_engine: Callable[[Path], Engine], *, open_seconds: float | None =
             send({"event": "opening", "seconds": open_seconds})
         return make_engine(folder)
 
-    server = _Server(open_engine)
+    server = _Server(open_engine, send)
     with requests, replies:
         # An import may have printed half a line already, which would swallow the first reply.
         replies.write(b"\n")
         replies.flush()
         for line in requests:
             if line.strip():
-                send(server.reply(line))
+                server.take(line)
+        server.wait_for_generations()
 
 
 def _claim_streams() -> tuple[BinaryIO, BinaryIO]:
@@ -55,23 +57,54 @@ def _claim_streams() -> tuple[BinaryIO, BinaryIO]:
     return open(requests, "rb"), open(replies, "wb")
 
 
-class _Server:
-    def __init__(self, make_engine: Callable[[Path], Engine]) -> None:
-        self._make_engine = make_engine
-        self._session: Session | None = None
+def _reply(request_id: object, answer: Callable[[], Reply]) -> Reply:
+    reply: Reply = {"id": request_id}
+    try:
+        reply |= answer()
+    except RefusedError as refusal:
+        reply["error"] = str(refusal)
+    except Exception as error:
+        traceback.print_exc()
+        reply["error"] = " ".join(f"{type(error).__name__}: {error}".split())
+    return reply
 
-    def reply(self, line: bytes) -> Reply:
-        reply: Reply = {"id": None}
+
+class _Server:
+    def __init__(
+        self, make_engine: Callable[[Path], Engine], send: Callable[[Reply], None]
+    ) -> None:
+        self._make_engine = make_engine
+        self._send = send
+        self._session: Session | None = None
+        self._generations: list[threading.Thread] = []
+
+    def take(self, line: bytes) -> None:
+        """Generations run side by side. Any other request waits for them."""
         try:
             request = _parse(line)
-            reply["id"] = request.get("id")
-            reply |= self._answer(request)
         except RefusedError as refusal:
-            reply["error"] = str(refusal)
-        except Exception as error:
-            traceback.print_exc()
-            reply["error"] = " ".join(f"{type(error).__name__}: {error}".split())
-        return reply
+            self._send({"id": None, "error": str(refusal)})
+            return
+        if request.get("op") == "generate" and self._session is not None:
+            self._start(self._session, request)
+            return
+        self.wait_for_generations()
+        self._send(_reply(request.get("id"), lambda: self._answer(request)))
+
+    def wait_for_generations(self) -> None:
+        while self._generations:
+            self._generations.pop().join()
+
+    def _start(self, session: Session, request: Request) -> None:
+        def generate() -> None:
+            try:
+                self._send(_reply(request.get("id"), lambda: session.generate(request)))
+            except SystemExit as end:  # In a thread, it would end only that.
+                os._exit(end.code if isinstance(end.code, int) else 1)
+
+        self._generations = [thread for thread in self._generations if thread.is_alive()]
+        self._generations.append(threading.Thread(target=generate))
+        self._generations[-1].start()
 
     def _answer(self, request: Request) -> Reply:
         if field(request, "op") == "open":
@@ -95,8 +128,9 @@ class _Server:
             raise RefusedError(f"this adapter speaks protocol {PROTOCOL} only")
         folder = Path(field(request, "model"))
         self._close()
-        self._session = session = Session(self._make_engine(folder), folder)
-        return {
+        self._session = session = Session(self._make_engine(folder), folder, request)
+        granted = {"slots": session.slots, "max_reject": session.max_reject}
+        return (granted if {"slots", "rollback"} & set(session.can) else {}) | {
             "protocol": PROTOCOL,
             "name": session.name,
             "vocab": session.vocab,

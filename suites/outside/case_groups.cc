@@ -4,7 +4,7 @@
 
 #include "harness/cases/workload.h"
 #include "model/random.h"
-#include "suites/outside/cases.h"
+#include "suites/outside/slot_cases.h"
 #include "suites/probes/probe_comparison.h"
 #include "suites/probes/version_1/probe.h"
 
@@ -29,9 +29,10 @@ SharedCheckpoint CheckpointOfDesign(std::string name, const Design& design, bool
 auto CasesBy(const OutsideSettings& settings,
              std::function<std::vector<Case>(const CaseOptions&)> make) {
   return [options = CaseOptions{settings.blocks, settings.blocks_named, settings.seed, {}},
-          make = std::move(make)](const std::set<std::string>& can) {
+          make = std::move(make)](const std::set<std::string>& can, const SlotLimits& limits) {
     CaseOptions for_engine = options;
     for_engine.can = can;
+    for_engine.limits = limits;
     return make(for_engine);
   };
 }
@@ -107,6 +108,14 @@ std::vector<CaseGroup> OutsideGroups(const OutsideSettings& settings) {
     AddProbes(settings, options, static_cast<ProbeCheckpointKind>(kind), groups);
   groups.push_back(ExactGroup(
       settings, CheckpointOfDesign("exact", RandomCheckpoint(options, true), settings.bfloat16)));
+  const SharedCheckpoint exact = groups.back().checkpoint;
+  const auto with_itself = [](const Model& model) {
+    return RepeatComparison(model, kInvariantSlotText);
+  };
+  groups.push_back({"batch", "the same bits in any batch", exact,
+                    CasesBy(settings, InvariantBatchCases), std::nullopt, with_itself});
+  groups.push_back({"rollback", "the same bits after a rollback", exact,
+                    CasesBy(settings, InvariantRollbackCases), std::nullopt, with_itself});
   const bool as_given = settings.model.model.checkpoint && settings.engram && !settings.bfloat16;
   groups.push_back(NoiseGroup(
       settings,

@@ -16,8 +16,9 @@ struct CaseGroup {
   std::string suite{};
   std::string name{};
   std::shared_ptr<const TestCheckpoint> checkpoint;
-  // For an engine that offers these.
-  std::function<std::vector<Case>(const std::set<std::string>& can)> cases = nullptr;
+  // For an engine that offers and grants these.
+  std::function<std::vector<Case>(const std::set<std::string>& can, const SlotLimits& limits)>
+      cases = nullptr;
   std::optional<Probe> probe{};
   // Of a group that is no probe.
   std::function<std::unique_ptr<Comparison>(const Model&)> other_comparison = nullptr;

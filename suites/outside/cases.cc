@@ -8,6 +8,7 @@
 #include "harness/cases/case_builder.h"
 #include "model/maths.h"
 #include "model/random.h"
+#include "suites/outside/slot_cases.h"
 #include "suites/outside/stateless_cases.h"
 
 namespace lockstep {
@@ -59,8 +60,7 @@ class ProbeSchedules {
       case Schedules::kFar:
         Far();
         break;
-      case Schedules::kInsideChunks:
-      case Schedules::kReplies:
+      default:
         break;
     }
     return std::move(cases_);
@@ -291,7 +291,7 @@ class ProbeSchedules {
 }  // namespace
 
 CaseBuilder NewCase(const CaseOptions& options, std::string schedule, std::string name,
-                    std::initializer_list<const char*> needs) {
+                    const std::vector<const char*>& needs) {
   Case c;
   c.label = {"", std::move(name), std::move(schedule), 0};
   if (c.label.block == "steps" && options.kind() == EngineKind::kServer)
@@ -309,6 +309,7 @@ CaseBuilder NewCase(const CaseOptions& options, std::string schedule, std::strin
 }
 
 std::vector<Case> ProbeCases(const CaseOptions& options, const ProbeText& text) {
+  if (const std::optional<std::vector<Case>> cases = SlotCases(options, text)) return *cases;
   if (const std::optional<std::vector<Case>> cases = StatelessCases(options, text)) return *cases;
   return ProbeSchedules(options, text).Cases();
 }
@@ -371,13 +372,18 @@ std::vector<Case> NoiseCases(const CaseOptions& options, int64_t length) {
 std::string MissingCapability(const Case& c, const std::set<std::string>& can) {
   StepCursor cursor;
   for (const Step& step : c.steps) {
-    const bool block =
-        (step.kind == Step::Kind::kFeed || step.kind == Step::Kind::kStray) && step.count > 1;
-    for (const auto& [word, needed] : {std::pair{"blocks", block && cursor.offset() > 0},
+    const bool block = step.Feeds() && step.count > 1;
+    const bool batched = step.Feeds() && c.BatchAt(&step - c.steps.data()).size() > 1;
+    for (const auto& [word, needed] : {std::pair{"blocks", block && cursor.At(step).offset > 0},
                                        {"all_logits", block && step.logits == Logits::kAll},
                                        {"snapshots", step.kind == Step::Kind::kSave},
                                        {"prompt", step.kind == Step::Kind::kPrompt},
-                                       {"generate", step.kind == Step::Kind::kGenerate}}) {
+                                       {"stateless", step.kind == Step::Kind::kGenerate},
+                                       {"generate", step.kind == Step::Kind::kGenerate},
+                                       {"slots", step.slot > 0 || step.kind == Step::Kind::kSwitch},
+                                       {"ragged", batched && block},
+                                       {"rollback", step.reject > 0},
+                                       {"drafts", step.kind == Step::Kind::kDraft}}) {
       if (needed && !can.contains(word)) return word;
     }
     cursor.Take(step);

@@ -16,7 +16,8 @@ struct CaseOptions {
   std::vector<int64_t> blocks;
   bool blocks_named;  // Then a block that a text cannot hold is listed as left out.
   uint64_t seed;
-  std::set<std::string> can;  // What the engine offers.
+  std::set<std::string> can;            // What the engine offers.
+  SlotLimits limits = kMostSlotLimits;  // What it grants, as far as that is known.
 
   EngineKind kind() const { return KindOf(can); }
 };
@@ -37,7 +38,7 @@ struct ProbeText {
 // A case's label.block names its schedule. One that `needs` a word that the engine lacks says so in
 // `left_out`.
 CaseBuilder NewCase(const CaseOptions& options, std::string schedule, std::string name,
-                    std::initializer_list<const char*> needs = {});
+                    const std::vector<const char*>& needs = {});
 
 std::vector<Case> ProbeCases(const CaseOptions& options, const ProbeText& text);
 // The first measures whether the engine repeats itself at all.

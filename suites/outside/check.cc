@@ -104,7 +104,11 @@ class OutsideCheck {
     int64_t prompts = 0;
     int64_t tokens = 0;
     int64_t reused = 0;
+    int64_t drafted = 0;
+    int64_t accepted = 0;
     for (const CaseResult& c : report_.cases) {
+      drafted += c.drafted;
+      accepted += c.accepted;
       for (const PromptCounts& prompt : c.prompts) {
         ++prompts;
         tokens += prompt.length;
@@ -115,9 +119,13 @@ class OutsideCheck {
       report_.limits.emplace_back("the engine has no KV cache, so there were only prefills");
     if (prompts == 0) return;
     if (KindOf(can_) == EngineKind::kServer) {
-      report_.notes.push_back(
-          fmt::format("The server says that it reused {} of the {} tokens in {} prompts.",
-                      WithCommas(reused), WithCommas(tokens), WithCommas(prompts)));
+      report_.notes.push_back(fmt::format(
+          "The server says that it reused {} of the {} tokens in {} prompt{}.", WithCommas(reused),
+          WithCommas(tokens), WithCommas(prompts), prompts == 1 ? "" : "s"));
+      report_.notes.push_back(drafted == 0
+                                  ? "It reported no speculation, so its rollback may not have run."
+                                  : fmt::format("It speculated, and accepted {} of {} guesses.",
+                                                WithCommas(accepted), WithCommas(drafted)));
       if (reused == 0)
         report_.limits.emplace_back("no prompt is known to have hit the prefix cache");
     } else if (reused == 0) {
@@ -211,8 +219,25 @@ class OutsideCheck {
     if (plan_.cases(group_).empty()) return "";  // The plan has changed for this engine.
     doing_ = fmt::format("opening the checkpoint '{}'", checkpoint->name);
     const Case first = plan_.cases(group_).front();
-    const std::optional<CaseResult> trouble = session_.Open(*checkpoint, plan_.settings(), first);
-    if (!trouble) return AdaptTo(session_.engine()) ? Open() : std::nullopt;
+    const SlotLimits asked = plan_.LimitsFor(group_);
+    const std::optional<CaseResult> trouble =
+        session_.Open(*checkpoint, plan_.settings(), asked, first);
+    if (!trouble) {
+      const bool changed = AdaptTo(session_.engine());
+      if (changed || asked.Max(plan_.LimitsFor(group_)) != asked) return Open();
+      NoteWhatWasGranted(session_.engine().granted(), asked);
+      return std::nullopt;
+    }
+    // An engine without a draft head may well refuse one's tensors.
+    if (checkpoint->name == "draft" && trouble->failure != FailureKind::kHang) {
+      report_.notes.push_back(
+          fmt::format("The engine has no drafts, as it takes no checkpoint with a draft head ({}).",
+                      trouble->detail));
+      std::set<std::string> can = plan_.can();
+      can.erase("drafts");
+      plan_.Adapt(can, kMaxContext);
+      return "";
+    }
     // Some engines refuse a shape with an assertion.
     if (checkpoint->name == "far" && trouble->failure != FailureKind::kHang) {
       report_.notes.push_back(fmt::format(
@@ -267,8 +292,16 @@ class OutsideCheck {
     report_.engine = engine.name();
     report_.isa = engine.build().isa;
     report_.threads = engine.build().threads;
-    report_.can.assign(engine.can().begin(), engine.can().end());
+    std::set<std::string> said(report_.can.begin(), report_.can.end());
+    said.insert(engine.can().begin(), engine.can().end());
+    report_.can.assign(said.begin(), said.end());
     const EngineKind earlier_kind = KindOf(std::exchange(can_, engine.can()));
+    // Only on a checkpoint with a draft head does it say whether it has drafts.
+    if (!session_.model().config().has_draft()) {
+      can_.erase("drafts");
+      if (plan_.can().contains("drafts") || engine.kind() != KindOf(plan_.can()))
+        can_.insert("drafts");
+    }
     max_context_ = engine.max_context();
     const int64_t wanted = plan_.settings().context;
     const bool shortened = plan_.Adapt(can_, max_context_);
@@ -279,6 +312,22 @@ class OutsideCheck {
         "the engine's context is {} tokens, so the far probes cross {} in place of {}",
         WithCommas(max_context_), WithCommas(plan_.settings().context), WithCommas(wanted)));
     return true;
+  }
+
+  void NoteWhatWasGranted(const SlotLimits& granted, const SlotLimits& asked) {
+    SlotLimits limits = plan_.limits();
+    if (can_.contains("slots") && granted.slots < std::min(asked.slots, limits.slots)) {
+      limits.slots = granted.slots;
+      report_.limits.push_back(
+          fmt::format("the engine grants only {} of {} slots", granted.slots, asked.slots));
+    }
+    if (can_.contains("rollback") &&
+        granted.max_reject < std::min(asked.max_reject, limits.max_reject)) {
+      limits.max_reject = granted.max_reject;
+      report_.limits.push_back(
+          fmt::format("the engine takes back at most {} tokens", granted.max_reject));
+    }
+    plan_.Limit(limits);
   }
 
   // Whether the case differs from the engine's own bits, and those are not repeatable anyway.

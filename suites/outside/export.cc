@@ -64,10 +64,10 @@ cache, compares the engine with itself, and names the mechanism that is wrong.
 )page";
 
 bool IsExported(const Probe& probe) {
-  const std::array of_state = {Schedules::kPrompts,      Schedules::kPromptsAndRestart,
-                               Schedules::kRestart,      Schedules::kRings,
-                               Schedules::kInsideChunks, Schedules::kReplies};
-  return std::ranges::count(of_state, probe.schedules) == 0 && !probe.groups.front().fails_together;
+  const std::array of_state = {Schedules::kPrompts, Schedules::kPromptsAndRestart,
+                               Schedules::kRestart, Schedules::kRings};
+  return probe.schedules < Schedules::kShortBatches &&
+         std::ranges::count(of_state, probe.schedules) == 0 && !probe.groups.front().fails_together;
 }
 
 bool IsInSample(int64_t position, const Probe& probe) {

@@ -58,8 +58,10 @@ OutsidePlan::OutsidePlan(const ProbeModel& model, const CheckOptions& options)
              fmt::join(known, ", "));
   }
   ChooseCases();
-  // The suites that were named may all be for servers.
-  if (std::ranges::all_of(cases_, &std::vector<Case>::empty))
+  // Only a server has cases for these, so the check starts as if the engine were one.
+  if (std::ranges::any_of(options.suites, [](const std::string& name) {
+        return name == "chunked" || name == "generate";
+      }))
     Adapt({"blocks", "prompt", "generate", "stateless"}, kMaxContext);
 }
 
@@ -74,6 +76,21 @@ bool OutsidePlan::Adapt(const std::set<std::string>& can, int64_t max_context) {
   return shorten;
 }
 
+void OutsidePlan::Limit(const SlotLimits& limits) {
+  if (std::exchange(limits_, limits) != limits) ChooseCases();
+}
+
+SlotLimits OutsidePlan::LimitsFor(size_t group) const {
+  SlotLimits limits;
+  for (size_t i = 0; i < groups_.size(); ++i) {
+    if (groups_[i].checkpoint != groups_[group].checkpoint) continue;
+    for (const Case& c : cases_[i]) {
+      if (c.left_out.empty()) limits = limits.Max(c.Limits());
+    }
+  }
+  return limits;
+}
+
 void OutsidePlan::UseFullFarCheckpoint() {
   settings_.full_far = true;
   groups_ = OutsideGroups(settings_);
@@ -83,7 +100,7 @@ void OutsidePlan::UseFullFarCheckpoint() {
 void OutsidePlan::ChooseCases() {
   std::vector<Case> all;
   for (const CaseGroup& group : groups_) {
-    for (Case& c : group.cases(can_)) {
+    for (Case& c : group.cases(can_, limits_)) {
       c.label.suite = group.suite;
       c.label.name = group.name + ": " + c.label.name;
       c.probe = group.name;

@@ -22,12 +22,18 @@ class OutsidePlan {
   // Plans anew. If the engine's context is too short for the far probes, they are shortened, and
   // this returns true.
   bool Adapt(const std::set<std::string>& can, int64_t max_context);
+  // For an engine that has granted less than it was asked for.
+  void Limit(const SlotLimits& limits);
 
   // For an engine that does not open the short checkpoint of the far probes.
   void UseFullFarCheckpoint();
 
   const OutsideSettings& settings() const { return settings_; }
   const std::vector<CaseGroup>& groups() const { return groups_; }
+  const std::set<std::string>& can() const { return can_; }
+  const SlotLimits& limits() const { return limits_; }
+  // The most that the cases on that group's checkpoint use.
+  SlotLimits LimitsFor(size_t group) const;
   // Of the group with that number. There may be none.
   const std::vector<Case>& cases(size_t group) const { return cases_[group]; }
   // What it will run, in one line.
@@ -42,7 +48,9 @@ class OutsidePlan {
 
   const CheckOptions& options_;
   OutsideSettings settings_;
-  std::set<std::string> can_ = {"blocks", "all_logits", "snapshots", "prompt", "invariant"};
+  std::set<std::string> can_ = {"blocks", "all_logits", "snapshots", "prompt", "invariant",
+                                "slots",  "ragged",     "rollback",  "drafts"};
+  SlotLimits limits_ = kMostSlotLimits;
   std::vector<CaseGroup> groups_;
   std::vector<std::vector<Case>> cases_;
 };

@@ -13,7 +13,7 @@ CaseGroup AgainstReference(const Model& model, const Case& c) {
           .other_comparison = [c](const Model& given) {
             auto reference = std::make_unique<ReferenceComparison>(
                 given, c.stream, PlantedStart(given.config(), c.stream));
-            reference->Compute(c.Length(), [] {
+            reference->Compute(c, [] {
               HeldSignals::ThrowIfOneWaits();
               return true;
             });
@@ -58,9 +58,13 @@ CaseResult ReplayOutside(const ProbeModel& model, Launcher& launcher, const Repr
   SetEngineKnobs(launcher, settings);
   const CaseGroup group = GroupNamedBy(repro, settings);
   EngineSession session(launcher);
-  if (const auto trouble = session.Open(*group.checkpoint, settings, c)) return *trouble;
+  if (const auto trouble = session.Open(*group.checkpoint, settings, c.Limits(), c))
+    return *trouble;
   if (const std::string word = MissingCapability(c, session.engine().can()); !word.empty())
     return Undecided(c, fmt::format("the steps need '{}', which the engine does not offer", word));
+  if (const SlotLimits granted = session.engine().granted(); granted.Max(c.Limits()) != granted)
+    return Undecided(c, fmt::format("the engine grants only {} slots and a max_reject of {}",
+                                    granted.slots, granted.max_reject));
   return session.Run(c, *group.MakeComparison(session.model(), c.knobs, c.End()),
                      [](const std::string& /*doing*/) { return true; });
 }

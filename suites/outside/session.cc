@@ -13,9 +13,11 @@ void SetEngineKnobs(Launcher& launcher, const OutsideSettings& settings) {
 }
 
 std::optional<CaseResult> EngineSession::Open(const TestCheckpoint& checkpoint,
-                                              const OutsideSettings& settings, const Case& first) {
+                                              const OutsideSettings& settings,
+                                              const SlotLimits& limits, const Case& first) {
   const Path folder = checkpoint.Cached(settings.knobs.cache_dir);
-  if (folder == folder_ && engine_.subject) return std::nullopt;
+  if (folder == folder_ && engine_.subject && limits_.Max(limits) == limits_) return std::nullopt;
+  limits_ = limits;
   // It is given back only if it has opened the checkpoint.
   std::unique_ptr<RemoteSubject> running(static_cast<RemoteSubject*>(engine_.subject.release()));
   if (running && !running->can().contains("reopen")) running.reset();
@@ -26,9 +28,10 @@ std::optional<CaseResult> EngineSession::Open(const TestCheckpoint& checkpoint,
     folder_ = folder;
   }
   try {
-    if (running) running->Open(folder, model_.config());
-    engine_.subject = running ? std::move(running)
-                              : std::make_unique<RemoteSubject>(launcher_, folder, model_.config());
+    if (running) running->Open(folder, model_.config(), limits);
+    engine_.subject =
+        running ? std::move(running)
+                : std::make_unique<RemoteSubject>(launcher_, folder, model_.config(), limits);
     return std::nullopt;
   } catch (const ResourceError& error) {
     return Undecided(first, ShortageText(error));
@@ -46,7 +49,7 @@ std::optional<CaseResult> EngineSession::Open(const TestCheckpoint& checkpoint,
 
 CaseResult EngineSession::Run(const Case& c, Comparison& comparison, const GoOn& go_on) {
   const SubjectMaker start = [this](const Model& model, const Knobs& /*knobs*/) {
-    return std::make_unique<RemoteSubject>(launcher_, folder_, model.config());
+    return std::make_unique<RemoteSubject>(launcher_, folder_, model.config(), limits_);
   };
   const Stopwatch stopwatch;
   CaseResult result =

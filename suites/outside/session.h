@@ -20,7 +20,7 @@ class EngineSession {
   // takes a new process unless the engine offers 'reopen'. If it does not work, this returns what
   // that makes of the case `first`. Throws an EngineMissing if the command is unusable.
   std::optional<CaseResult> Open(const TestCheckpoint& checkpoint, const OutsideSettings& settings,
-                                 const Case& first);
+                                 const SlotLimits& limits, const Case& first);
 
   // These three are for after an Open() that worked. The first is for before any case.
   const RemoteSubject& engine() const { return *engine_.remote(); }
@@ -31,6 +31,7 @@ class EngineSession {
  private:
   Launcher& launcher_;
   Path folder_;
+  SlotLimits limits_;
   std::optional<ScratchFolder> scratch_;
   Model model_;
   ExternalEngine engine_;

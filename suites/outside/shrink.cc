@@ -23,7 +23,7 @@ int64_t FarthestOffset(const Case& c) {
   StepCursor cursor;
   for (const Step& step : c.steps) {
     cursor.Take(step);
-    farthest = std::max(farthest, cursor.offset());
+    farthest = std::max(farthest, cursor.At(step).offset + step.reject);
   }
   return farthest;
 }
@@ -55,15 +55,18 @@ Case ShrinkOutside(const Case& c, const Config& config, const std::set<std::stri
     return c;
   const auto other_tokens = [](const Case& of) {
     int64_t count = 0;
-    for (const Step& step : of.steps) count += step.kind == Step::Kind::kStray ? step.count : 0;
+    for (const Step& step : of.steps)
+      count += step.kind == Step::Kind::kStray && step.reject == 0 ? step.count : 0;
     return count;
   };
+  const bool one_slot = c.Limits().slots == 1;
   int64_t work = 0;
   std::string detail = failure.detail;
   const auto fails = [&](const Case& other) {
     // The buffers are dirty by now. A new process would need the other text, so that stays.
     if (other.stream.start > 0 || other.End() > c.End() ||
-        FarthestOffset(other) > FarthestOffset(c) || other_tokens(other) != other_tokens(c) ||
+        FarthestOffset(other) > FarthestOffset(c) ||
+        (one_slot && other_tokens(other) != other_tokens(c)) ||
         !MissingCapability(other, can).empty() || (work += work_of(other)) > kShrinkWork)
       return false;
     const CaseResult result = run(other);
@@ -75,8 +78,9 @@ Case ShrinkOutside(const Case& c, const Config& config, const std::set<std::stri
     if (result.status == Status::kFail) work = kShrinkWork;  // It has broken, and may again.
     return false;
   };
-  Case small =
-      CountSteps(c, Step::Kind::kRestore) > 1 && fails(OnlyLastRestore(c)) ? OnlyLastRestore(c) : c;
+  Case small = one_slot && CountSteps(c, Step::Kind::kRestore) > 1 && fails(OnlyLastRestore(c))
+                   ? OnlyLastRestore(c)
+                   : c;
   if (work_of(small) < kShrinkWork / 3) small = Shrink(small, config, fails);
   failure.smallest = CaseText(small);
   failure.smallest_feeds = small.Feeds();

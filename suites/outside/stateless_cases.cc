@@ -6,6 +6,8 @@
 namespace lockstep {
 namespace {
 
+constexpr int64_t kConcurrentRequests = 18;
+
 // Steps and blocks would only repeat the prefill, so a text is given whole.
 std::optional<std::vector<Case>> CachelessCases(const CaseOptions& options, const ProbeText& text) {
   int64_t length = text.length;
@@ -16,6 +18,7 @@ std::optional<std::vector<Case>> CachelessCases(const CaseOptions& options, cons
     case Schedules::kRings:
     case Schedules::kInsideChunks:
     case Schedules::kReplies:
+    case Schedules::kConcurrentReplies:
       return std::nullopt;
     case Schedules::kFormula:
       length = std::max<int64_t>(text.focus + text.steps, kGainPrefill);
@@ -81,6 +84,26 @@ std::vector<Case> Replies(const CaseOptions& options, const ProbeText& text) {
   return cases;
 }
 
+// Both texts, with prompts and replies of many lengths. They start as others end.
+std::vector<Case> ConcurrentReplies(const CaseOptions& options, const ProbeText& text) {
+  const std::vector<Range> stretches = ReplyStretches(text.focus);
+  CaseBuilder builder = NewCase(options, "concurrent",
+                                "requests that start and end at different times", {"generate"});
+  Random random(options.seed, "concurrent replies");
+  builder.Batch([&] {
+    for (int64_t i = 0; i < kConcurrentRequests; ++i) {
+      // Every third is past top-k, or near it.
+      const bool far = i % 3 == 2;
+      const Range stretch = far ? stretches[1 + i / 3 % (stretches.size() - 1)] : stretches.front();
+      const int64_t prompted = random.Between(1, far ? 8 : stretch.count - 40);
+      const int64_t end = std::min(stretch.count, prompted + random.Between(12, 70));
+      builder.In(0, i % 2).Add(
+          {Step::Kind::kGenerate, stretch.first + end, Logits::kAll, stretch.first + prompted});
+    }
+  });
+  return {builder.draft()};
+}
+
 // Each prompt may be computed anew, so there are few. The replies have the far decode steps.
 std::vector<Case> FarPrompts(const CaseOptions& options, const ProbeText& text) {
   std::vector<Case> cases;
@@ -99,6 +122,7 @@ std::optional<std::vector<Case>> StatelessCases(const CaseOptions& options, cons
   if (options.kind() == EngineKind::kCacheless) return CachelessCases(options, text);
   if (text.schedules == Schedules::kInsideChunks) return InsideChunks(options, text);
   if (text.schedules == Schedules::kReplies) return Replies(options, text);
+  if (text.schedules == Schedules::kConcurrentReplies) return ConcurrentReplies(options, text);
   if (text.schedules == Schedules::kFar) return FarPrompts(options, text);
   return std::nullopt;
 }

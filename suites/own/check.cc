@@ -83,14 +83,18 @@ CheckReport RunCheck(const Model& model, const SubjectMaker& make_subject,
     return std::ranges::count(plan.suites(), suite) > 0;
   };
   // Reading a large checkpoint for the first time is not part of any case's time.
-  if (chosen("snapshot") || chosen("prefix") ||
+  if (std::ranges::any_of(std::array{"snapshot", "prefix", "batch", "rollback", "draft"}, chosen) ||
       std::ranges::any_of(options.contexts, &Context::long_fed)) {
     Fingerprint(*model.checkpoint, options.knobs.cache_dir);
+    DraftFingerprint(*model.checkpoint, options.knobs.cache_dir);
   }
 
   CheckReport report;
   Stamp(report, model, options.knobs);
   report.notes = plan.notes();
+  if (chosen("draft") && !model.config().why_no_draft.empty())
+    report.notes.push_back("The model's own draft head is not checked: " +
+                           model.config().why_no_draft);
   report.limits = plan.limits();
   report.seed = options.seed;
   report.minutes_allowed = options.minutes.value_or(0);

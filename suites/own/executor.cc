@@ -120,7 +120,7 @@ CaseResult PlanExecutor::RunOnOwnModel(const RunContext& context, const Case& c)
   const ScratchFolder folder(context.scratch);
   const Model model = SyntheticModel(c.shape, c.stream.seed, model_.revision, folder.path());
   ReferenceComparison reference(model, c.stream, PlantedStart(model.config(), c.stream));
-  if (!reference.Compute(c.Length(), [&] { return context.go_on("the reference works"); }))
+  if (!reference.Compute(c, [&] { return context.go_on("the reference works"); }))
     return Undecided(c, kDeadlinePassed);
   return RunCase({model, context.make_subject, context.scratch, context.go_on}, c, reference);
 }
@@ -153,8 +153,7 @@ CaseResult PlanExecutor::RunOnStream(const RunContext& context, const Case& c) {
     context.go_on("in its cold prefill");
     std::optional<ColdRunComparison> cold;
     const std::optional<CaseResult> trouble = TroubleOf(c, "in its cold prefill", [&] {
-      cold.emplace(model_, c.stream, StartOf(c.stream), c.Length(),
-                   *context.make_subject(model_, options_.knobs));
+      cold.emplace(model_, c, StartOf(c.stream), *context.make_subject(model_, options_.knobs));
     });
     return cold ? RunWith(context, c, *cold) : trouble.value();
   }
@@ -164,8 +163,8 @@ CaseResult PlanExecutor::RunOnStream(const RunContext& context, const Case& c) {
     return context.go_on("the reference is at position " +
                          WithCommas(c.stream.start + reference->known()));
   };
-  return reference->Compute(c.Length(), go_on) ? RunWith(context, c, *reference)
-                                               : Undecided(c, kDeadlinePassed);
+  return reference->Compute(c, go_on) ? RunWith(context, c, *reference)
+                                      : Undecided(c, kDeadlinePassed);
 }
 
 CaseResult PlanExecutor::RunWith(const RunContext& context, const Case& c,

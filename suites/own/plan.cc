@@ -194,8 +194,10 @@ double CheckPlan::ReferenceWork(const TokenStream& stream, int64_t from, int64_t
 }
 
 double CheckPlan::EngineWork(const Case& c) const {
-  return (c.long_prefill ? 0 : workload_.OfCase(c)) +
-         (c.cold_run ? workload_.OfFeed(c.stream.start, c.Length()) : 0);
+  double work = c.long_prefill ? 0 : workload_.OfCase(c);
+  for (const auto& [text, length] : c.cold_run ? c.Lengths() : std::map<int64_t, int64_t>())
+    work += workload_.OfFeed(c.stream.OfText(text).start, length);
+  return work;
 }
 
 std::vector<size_t> CheckPlan::FairOrder() const {
@@ -245,8 +247,14 @@ void CheckPlan::FitBudget() {
     Case& c = cases_[i];
     if (!Runs(c)) continue;
     const int64_t known = reference_lengths_.contains(c.stream) ? reference_lengths_[c.stream] : 0;
-    const double computing =
-        c.shape.empty() ? ReferenceWork(c.stream, known, c.Length()) / kNominalSpeeds.reference : 0;
+    double computing = 0;
+    const std::map<int64_t, int64_t> lengths =
+        c.shape.empty() ? c.Lengths() : std::map<int64_t, int64_t>();
+    for (const auto& [text, length] : lengths) {
+      computing += ReferenceWork(c.stream.OfText(text),
+                                 text == 0 ? known : other_lengths_[{c.stream, text}], length) /
+                   kNominalSpeeds.reference;
+    }
     double& spent = on_other_streams[c.stream.fed ? 1 : 0];
     const double share = c.stream.fed ? kSharedStreamsShare : kOtherStreamsShare;
     const bool affordable = computing == 0 || spent + computing < share * budget_seconds_;
@@ -263,6 +271,10 @@ void CheckPlan::FitBudget() {
     if (c.cold_run || !c.shape.empty()) continue;
     spent += computing;
     reference_lengths_[c.stream] = std::max(known, c.Length());
+    for (const auto& [text, length] : lengths) {
+      if (text > 0)
+        other_lengths_[{c.stream, text}] = std::max(other_lengths_[{c.stream, text}], length);
+    }
   }
 }
 
@@ -357,6 +369,7 @@ double CheckPlan::Seconds(const Speeds& speeds) const {
   double reference = 0;
   for (const auto& [stream, length] : reference_lengths_)
     reference += ReferenceWork(stream, 0, length) * (ahead.contains(stream) ? kSideBySideShare : 1);
+  for (const auto& [text, length] : other_lengths_) reference += ReferenceWork({}, 0, length);
   double engine = long_prefill_work_;
   for (const Case& c : cases_) engine += Runs(c) ? EngineWork(c) : 0;
   return reference / speeds.reference + engine / speeds.engine;

@@ -65,6 +65,8 @@ class CheckPlan {
   std::vector<Case> cases_;
   std::vector<size_t> order_;
   std::map<TokenStream, int64_t> reference_lengths_;
+  // Likewise of the other texts that a stream's cases have.
+  std::map<std::pair<TokenStream, int64_t>, int64_t> other_lengths_;
 };
 
 }  // namespace lockstep

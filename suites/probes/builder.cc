@@ -67,6 +67,16 @@ Range ProbeBuilder::Outputs(int64_t count) {
   return outputs;
 }
 
+Range ProbeBuilder::DraftOutputs(int64_t count) {
+  const Range outputs = Outputs(count);
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t column = Column(outputs[i]);
+    design_.Set(DraftStage(config().draft.stages - 1), "norm.weight", 0, column,
+                2 * UseNorm("norm", column, 1));
+  }
+  return outputs;
+}
+
 Range ProbeBuilder::SharedOutputs(int64_t count) {
   next_shared_ += count;
   LOCKSTEP_ASSERT(next_shared_ <= next_own_);
@@ -178,6 +188,17 @@ void ProbeBuilder::Score(int64_t layer, int64_t head, int64_t channel, int64_t q
 void ProbeBuilder::WindowRow(int64_t layer, int64_t channel, int64_t input, float weight) {
   Read(layer, "attn.wkv.weight", channel, input,
        weight * UseInnerNorm(layer, "attn.kv_norm", channel, config().head_dim));
+}
+
+void ProbeBuilder::ReadTarget(int64_t to, int64_t target, int64_t input) {
+  const int64_t width = config().hidden;
+  design_.Set(DraftStage(0), "main_proj.weight", Column(to), target * width + Column(input),
+              UseInnerNorm(DraftStage(0), "main_norm", Column(to), width) / kStreamUnit);
+}
+
+void ProbeBuilder::ContextRow(int64_t stage, int64_t channel, int64_t input) {
+  design_.Set(stage, "attn.wkv.weight", channel, Column(input),
+              UseInnerNorm(stage, "attn.kv_norm", channel, config().head_dim));
 }
 
 void ProbeBuilder::CompressedRow(int64_t layer, int64_t channel, int64_t input, float weight) {

@@ -57,6 +57,8 @@ class ProbeBuilder {
 
   Range Inputs(int64_t count);
   Range Outputs(int64_t count);
+  // Outputs of a draft's places. Their logits are twice their values.
+  Range DraftOutputs(int64_t count);
   // Outputs that other families of probes use too. No token of this family may light them through
   // another family's wiring.
   Range SharedOutputs(int64_t count);
@@ -93,6 +95,9 @@ class ProbeBuilder {
   // Adds `score` times a query channel times a row's channel to a head's scores.
   void Score(int64_t layer, int64_t head, int64_t channel, int64_t query, float score);
   void WindowRow(int64_t layer, int64_t channel, int64_t input, float weight = 1);
+  // Adds an input of a target layer to an input that only the context rows read.
+  void ReadTarget(int64_t to, int64_t target, int64_t input);
+  void ContextRow(int64_t stage, int64_t channel, int64_t input);
   void CompressedRow(int64_t layer, int64_t channel, int64_t input, float weight = 1);
   void IndexKey(int64_t layer, int64_t key_channel, int64_t row_channel, float weight = 1);
   void IndexQuery(int64_t layer, int64_t head, int64_t key_channel, int64_t query, float weight);

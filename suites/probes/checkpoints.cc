@@ -4,10 +4,12 @@
 
 #include "model/presets.h"
 #include "suites/probes/counts.h"
+#include "suites/probes/draft_probe.h"
 #include "suites/probes/engram.h"
 #include "suites/probes/experts.h"
 #include "suites/probes/picks.h"
 #include "suites/probes/server_probes.h"
+#include "suites/probes/slot_probes.h"
 #include "suites/probes/state_probes.h"
 #include "suites/probes/stream_probes.h"
 
@@ -15,6 +17,7 @@ namespace lockstep {
 namespace {
 
 constexpr int64_t kReleasedCandidateBlocks = 2048;
+constexpr int64_t kReleasedMarkovRank = 256;
 
 // The preset skeleton with `changes`, and then with the widths of the options where they are
 // larger. A head has at least `still` channels that are not rotated.
@@ -191,8 +194,27 @@ ProbeCheckpoint FarCheckpoint(const ProbeOptions& options) {
   return CheckpointOf(std::move(builder), std::move(probes));
 }
 
+ProbeCheckpoint SlotsCheckpoint(const ProbeOptions& options) {
+  ProbeBuilder builder = BuilderOf(options, 512, {{"vocab_size", 768}});
+  std::vector<Probe> probes = SlotProbes(builder);
+  return CheckpointOf(std::move(builder), std::move(probes));
+}
+
+Json WithDraftHead(const ProbeOptions& options, int64_t vocab) {
+  Json changes = DraftHeadOfSkeleton();
+  changes["vocab_size"] = vocab;
+  if (IsWide(options.widths)) changes["dspark_markov_rank"] = kReleasedMarkovRank;
+  return changes;
+}
+
+ProbeCheckpoint DraftCheckpoint(const ProbeOptions& options) {
+  ProbeBuilder builder = BuilderOf(options, 512, WithDraftHead(options, 1024));
+  std::vector probes = {DraftProbe(builder)};
+  return CheckpointOf(std::move(builder), std::move(probes));
+}
+
 ProbeCheckpoint ServerCheckpoint(const ProbeOptions& options) {
-  ProbeBuilder builder = BuilderOf(options, 512, {{"vocab_size", 2048}}, kServerRowChannels);
+  ProbeBuilder builder = BuilderOf(options, 512, WithDraftHead(options, 2048), kServerRowChannels);
   std::vector<Probe> probes = ServerProbes(builder, options.context);
   return CheckpointOf(std::move(builder), std::move(probes));
 }
@@ -211,6 +233,10 @@ ProbeCheckpoint BuildProbeCheckpoint(ProbeCheckpointKind kind, const ProbeOption
       return CountsCheckpoint(options);
     case ProbeCheckpointKind::kFar:
       return options.full_far ? MainCheckpoint(options, kind) : FarCheckpoint(options);
+    case ProbeCheckpointKind::kSlots:
+      return SlotsCheckpoint(options);
+    case ProbeCheckpointKind::kDraft:
+      return DraftCheckpoint(options);
     case ProbeCheckpointKind::kServer:
       return ServerCheckpoint(options);
     default:

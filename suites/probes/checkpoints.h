@@ -27,9 +27,19 @@ struct ProbeOptions {
   bool narrowed = false;
 };
 
-enum class ProbeCheckpointKind { kMain, kSelection, kDeep, kCounts, kTwin, kFar, kServer };
-inline constexpr std::array<std::string_view, 7> kProbeCheckpointNames = {
-    "main", "selection", "deep", "counts", "twin", "far", "server"};
+enum class ProbeCheckpointKind {
+  kMain,
+  kSelection,
+  kDeep,
+  kCounts,
+  kTwin,
+  kFar,
+  kSlots,
+  kDraft,
+  kServer
+};
+inline constexpr std::array<std::string_view, 9> kProbeCheckpointNames = {
+    "main", "selection", "deep", "counts", "twin", "far", "slots", "draft", "server"};
 
 struct ProbeCheckpoint {
   Json shape;

@@ -58,7 +58,8 @@ std::vector<uint8_t> PartlyRandom(const std::string& name, const Matrix& m) {
 }  // namespace
 
 std::string InLayer(int64_t layer, std::string_view tensor) {
-  return fmt::format("layers.{}.{}", layer, tensor);
+  return layer < DraftStage(0) ? fmt::format("layers.{}.{}", layer, tensor)
+                               : fmt::format("mtp.{}.{}", layer - DraftStage(0), tensor);
 }
 
 Design::Design(Json shape) : shape_(std::move(shape)), config_(OutlineOfShape(shape_)) {}

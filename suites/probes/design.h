@@ -13,7 +13,9 @@
 
 namespace lockstep {
 
-// "layers.3.attn.wkv.weight".
+// The layer number that stands for a stage of the draft head.
+constexpr int64_t DraftStage(int64_t stage) { return (1 << 20) + stage; }
+// "layers.3.attn.wkv.weight", or "mtp.0.attn.wkv.weight".
 std::string InLayer(int64_t layer, std::string_view tensor);
 
 // A tensor that is not given is all zeros, so a layer starts out doing nothing. Zeros take no disk

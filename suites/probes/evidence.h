@@ -48,6 +48,7 @@ struct Evidence {
   const Text& text;
   const ReadoutGroup& group;
   std::span<const Observation> all;
+  std::span<const int32_t> rejected{};  // The tokens that were taken back before the latest block.
 
   // Controls are never among these.
   std::vector<const Observation*> Wrong() const;

@@ -36,7 +36,8 @@ int64_t ShownPair(const Config& config, int64_t i) {
 void PointBack(ProbeBuilder& builder, int64_t layer, int64_t head, int64_t query, int64_t distance,
                float row_size) {
   const Config& c = builder.config();
-  const std::vector<float> frequencies = lockstep::Frequencies(c, c.layers[layer].ratio > 0);
+  const std::vector<float> frequencies =
+      lockstep::Frequencies(c, layer < DraftStage(0) && c.layers[layer].ratio > 0);
   for (int64_t i = 0; i < kShownPairs; ++i) {
     const float frequency = frequencies[ShownPair(c, i)];
     if (frequency < kSlowestPointingPair) continue;

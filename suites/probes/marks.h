@@ -64,6 +64,10 @@ class MarkWiring {
              bool negated = false);
 
   const MarkTokens& tokens() const { return tokens_; }
+  // Every token has a 1 in these two inputs, and its window mark in those of the third.
+  int64_t asks() const { return asks_.first; }
+  int64_t constant() const { return window_constant_.first; }
+  Range window_marks() const { return window_marks_; }
   // Adds a copy of each token, with what `more` gives besides. Call it before those below.
   void AddCopies(Text originals, const std::function<TokenValues(int64_t i)>& more);
   // The most pairs that a layout may make special.

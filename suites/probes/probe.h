@@ -77,7 +77,9 @@ enum Mechanism : uint32_t {
   kPicks = 1 << 9,
   kEngram = 1 << 10,
   kMixing = 1 << 11,
-  kEveryMechanism = (1 << 12) - 1,
+  kSlots = 1 << 12,
+  kDrafts = 1 << 13,
+  kEveryMechanism = (1 << 12) - 1,  // Of one sequence of the text model.
 };
 
 // The ways in which a probe's text is fed. suites/outside/cases.cc has the steps.
@@ -93,9 +95,17 @@ enum class Schedules {
   kPrefills,  // With only their last logits.
   kRings,
   kFar,
-  kInsideChunks,  // This and the next are for servers alone.
+  kShortBatches,  // From here on, `probes --out` has no use for them.
+  kLongBatches,
+  kRollbacks,
+  kDrafts,
+  kInsideChunks,  // From here on they are for servers alone.
   kReplies,
+  kConcurrentReplies,
 };
+
+struct ReturnedDraft;
+struct Finding;
 
 struct Probe {
   std::string suite;
@@ -111,6 +121,10 @@ struct Probe {
   Schedules schedules = Schedules::kFormula;
   int64_t steps = 8;       // Decode steps from the focus on that it needs.
   int64_t zero_logit = 0;  // Always 0, so it gives away what log-probabilities have subtracted.
+  // Is given an engine's draft and lockstep's. It returns the largest error, as a share of what is
+  // allowed, and above 1 it fills in the finding.
+  std::function<double(const ReturnedDraft&, const Draft& expected, Finding&)> compare_draft =
+      nullptr;
 };
 
 }  // namespace lockstep

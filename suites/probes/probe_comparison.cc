@@ -46,6 +46,7 @@ class WithProbe final : public Comparison {
 
   void Begin() override {
     worst_ = 0;
+    drafts_ = 0;
     failed_ = false;
     observed_.clear();
     for (const ReadoutGroup& group : probe_.groups) {
@@ -61,6 +62,7 @@ class WithProbe final : public Comparison {
       found =
           expected_.try_emplace(returned.tokens, probe_, returned.tokens, length_, *engine_, vocab)
               .first;
+    rejected_.assign(returned.rejected.begin(), returned.rejected.end());
     const bool same_text = std::exchange(text_, &found->first) == &found->first;
     for (std::vector<Observation>& observations : observed_) {
       for (Observation& observation : observations) {
@@ -71,12 +73,25 @@ class WithProbe final : public Comparison {
     return FirstFinding();
   }
 
+  std::optional<Finding> CompareDraft(const ReturnedDraft& got) override {
+    if (!probe_.compare_draft) return Comparison::CompareDraft(got);
+    engine_->Reset();
+    engine_->Feed(std::span(got.tokens).first(got.fed), Logits::kNone);
+    Finding finding;
+    const double nearness = probe_.compare_draft(got, engine_->MakeDraft(got.lead), finding);
+    ++drafts_;
+    worst_ = std::max(worst_, nearness);
+    failed_ = nearness > 1;
+    return failed_ ? std::optional(InViewOfEarlierFailures(finding)) : std::nullopt;
+  }
+
   std::optional<Finding> End(CaseResult& result) override {
     const auto was_compared = [](const Observation& o) {
       return o.row_count > 0 && !o.readout->control;
     };
-    if (std::ranges::none_of(
-            observed_, [&](const auto& group) { return std::ranges::any_of(group, was_compared); }))
+    if (drafts_ == 0 && std::ranges::none_of(observed_, [&](const auto& group) {
+          return std::ranges::any_of(group, was_compared);
+        }))
       return NothingToRead();
     double gain_error = 0;
     for (size_t g = 0; g < observed_.size() && !failed_; ++g) {
@@ -97,7 +112,7 @@ class WithProbe final : public Comparison {
 
  private:
   Evidence EvidenceOf(size_t group) const {
-    return {model_.config(), *text_, probe_.groups[group], observed_[group]};
+    return {model_.config(), *text_, probe_.groups[group], observed_[group], rejected_};
   }
 
   void Observe(const ReturnedLogits& returned, const ExpectedLogits& expected,
@@ -152,10 +167,14 @@ class WithProbe final : public Comparison {
   Finding FindingOf(const Evidence& evidence) const {
     Finding finding;
     finding.mismatch.location = LocationOf(evidence);
-    finding.names_mechanism = failed_before_.empty();
-    if (finding.names_mechanism && evidence.group.explain)
+    if (failed_before_.empty() && evidence.group.explain)
       finding.meaning = evidence.group.explain(evidence);
     if (finding.meaning.empty()) finding.meaning = WhatWasSeen(evidence);
+    return InViewOfEarlierFailures(finding);
+  }
+
+  Finding InViewOfEarlierFailures(Finding finding) const {
+    finding.names_mechanism = failed_before_.empty();
     if (!finding.names_mechanism)
       finding.meaning += fmt::format(", which may follow from the failure of '{}'", failed_before_);
     return finding;
@@ -198,6 +217,8 @@ class WithProbe final : public Comparison {
   std::map<Text, ExpectedLogits> expected_;
   const Text* text_ = nullptr;                      // Of the latest logits.
   std::vector<std::vector<Observation>> observed_;  // By group.
+  Text rejected_;
+  int64_t drafts_ = 0;
   double worst_ = 0;
   bool failed_ = false;
 };

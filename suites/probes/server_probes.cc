@@ -22,6 +22,10 @@ constexpr int64_t kDigits = 3;
 constexpr int64_t kDigitBase = 12;
 constexpr float kLogitPerDigit = 8;
 
+constexpr int64_t kWrongGuessOneIn = 4;
+constexpr float kConfidenceLogit = 4;  // So that a server verifies whole drafts.
+constexpr int64_t kConcurrentReach = 2048;
+
 // Small enough to leave the norm of a row as it is.
 constexpr float kRelayWeight = 0.25F;
 constexpr int64_t kFirstRelayed = 32;
@@ -61,6 +65,24 @@ void WireSuccessors(ProbeBuilder& builder, MarkWiring& marks) {
     for (const auto& [input, sign] : digits_of(i - 1))
       builder.AddToLogit(copies[i], input, sign * kLogitPerDigit);
   }
+
+  // The draft head's Markov term does the same, but now and then goes over to the other text. So
+  // the tokens that a server rejects have other marks than those that stay.
+  const int64_t last = DraftStage(builder.config().draft.stages - 1);
+  Design& design = builder.design();
+  Random random(0, "wrong guesses");
+  for (int64_t i = 0; i < copies.count; ++i) {
+    const bool wrong = random.Below(kWrongGuessOneIn) == 0;
+    for (const auto& [input, sign] : digits_of(wrong ? (i + copies.count / 2) % copies.count : i))
+      design.Set(last, "markov_head.embed.weight", copies[i], input - inputs.first, sign);
+    for (const auto& [input, sign] : i > 0 ? digits_of(i - 1) : TokenValues())
+      design.Set(last, "markov_head.head.weight", copies[i], input - inputs.first,
+                 sign * kLogitPerDigit);
+    design.Set(last, "markov_head.embed.weight", copies[i], inputs.count, 1);
+  }
+  design.Set(last, "confidence_head.proj.weight", 0, builder.config().hidden + inputs.count,
+             kConfidenceLogit);
+  builder.SetToken(builder.config().draft.noise_token, {});
 }
 
 TextMaker TextWithCopies(const MarkTokens& tokens, int64_t length) {
@@ -161,8 +183,9 @@ std::vector<Probe> ServerProbes(ProbeBuilder& builder, int64_t context) {
   };
   return {probe("chunked", "queries inside a chunk", std::move(relayed), kLongestChunk,
                 Schedules::kInsideChunks),
-          probe("generate", "the decode steps of replies", std::move(groups), kLastPower,
-                Schedules::kReplies)};
+          probe("generate", "the decode steps of replies", groups, kLastPower, Schedules::kReplies),
+          probe("batch", "concurrent replies", groups, kConcurrentReach,
+                Schedules::kConcurrentReplies)};
 }
 
 }  // namespace lockstep

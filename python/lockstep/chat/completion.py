@@ -30,6 +30,7 @@ class Completion:
         self.tokens: list[int] = []  # With the stop token, as in vLLM.
         self.reused = 0
         self.finished = False
+        self._guesses: Body = {}
         self._request = request
         self._worker = worker
         self._vocabulary = vocabulary
@@ -78,6 +79,11 @@ class Completion:
 
     def _last_choice(self, text: str, reply: Message) -> Body:
         self.reused, self.finished = reply["reused"], True
+        if drafted := reply.get("drafted"):
+            self._guesses["completion_tokens_details"] = {
+                "accepted_prediction_tokens": reply["accepted"],
+                "rejected_prediction_tokens": drafted - reply["accepted"],
+            }
         stop = [reply["stop_token"]] if "stop_token" in reply else []
         named = stop if "stop_tokens" in self._request.options else []
         reasons = {"finish_reason": reply["finish"], "stop_reason": named[0] if named else None}
@@ -95,7 +101,7 @@ class Completion:
             "completion_tokens": len(self.tokens),
             "total_tokens": prompt + len(self.tokens),
             "prompt_tokens_details": {"cached_tokens": self.reused},
-        }
+        } | self._guesses
 
     def _logprobs(self, path: Path) -> Body:
         """Those of the model, before the temperature, top_k and top_p."""

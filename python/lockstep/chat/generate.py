@@ -30,7 +30,8 @@ async def generate(setup: Setup, settings: Generate) -> None:
     with tempfile.TemporaryFile() as engine_log:
         try:
             async with Worker(setup.engine, model.folder, log_file=engine_log) as worker:
-                model.check_fit(worker.facts)
+                if not settings.raw:
+                    model.check_fit(worker.facts)
                 if len(prompt) >= (context := worker.facts["max_context"]):
                     raise ChatError(
                         f"the text has {len(prompt):,} tokens, and the context {context:,}"

@@ -4,9 +4,15 @@ import argparse
 import importlib
 import os
 import sys
+from pathlib import Path
+from typing import NoReturn
 
-from .. import serve_cacheless
+from ..cacheless import Forward, serve_cacheless
 from .installation import unusable
+
+
+def lacks_package(error: ImportError) -> NoReturn:
+    unusable(f"{sys.executable} cannot import what your model needs ({error}). Install that")
 
 
 def main() -> None:
@@ -22,9 +28,21 @@ def main() -> None:
     sys.path.insert(0, os.getcwd())
     try:
         load = getattr(importlib.import_module(module), function)
-    except (ImportError, AttributeError, TypeError, ValueError) as error:
+    except ImportError as error:
+        if error.name and not f"{module}.".startswith(f"{error.name}."):
+            lacks_package(error)
         unusable(f"cannot find {options.loader} ({error}). Name it as in my_model:load")
-    serve_cacheless(load, name=options.loader, max_context=options.max_context)
+    except (AttributeError, TypeError, ValueError) as error:
+        unusable(f"cannot find {options.loader} ({error}). Name it as in my_model:load")
+
+    def load_or_end(folder: Path) -> Forward:
+        try:
+            forward: Forward = load(folder)
+        except ModuleNotFoundError as error:
+            lacks_package(error)
+        return forward
+
+    serve_cacheless(load_or_end, name=options.loader, max_context=options.max_context)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """What the adapters of servers share. A server keeps no sequence, and gives only some logits."""
 
 import argparse
-import os
 import secrets
 from abc import abstractmethod
 from collections.abc import Iterable
@@ -13,11 +12,12 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from ..engine import MOST_NAMED_LOGITS, Engine
+from ..engine import MOST_NAMED_LOGITS, Engine, Generated
 from ..server import serve
+from ..session import RefusedError
 from . import server_process
 from .installation import unusable
-from .server_process import LaunchCommand, ServerProcess
+from .server_process import LaunchCommand, ServerError, ServerProcess
 
 Rows = NDArray[np.float32]
 
@@ -27,6 +27,8 @@ class Completion:
     tokens: list[int]
     logprobs: list[dict[int, float | None]]  # For each of those, by token id.
     reused: int  # Tokens of the prompt that came from the server's prefix cache.
+    drafted: int = 0  # Guesses that it verified, and those that stayed, if it says so.
+    accepted: int = 0
 
 
 class HttpEngine(Engine):
@@ -37,11 +39,13 @@ class HttpEngine(Engine):
     api_key_variable: ClassVar[str] = ""
 
     def __init__(self, command: LaunchCommand, options: argparse.Namespace, folder: Path) -> None:
-        api_key = os.environ.get(self.api_key_variable, "")
-        self.server = ServerProcess(command, folder, options, api_key)
+        self.server = ServerProcess(command, folder, options, self.api_key_variable)
         self._ids: list[int] | None = None
         try:
             self.introduce()
+        except ServerError as error:
+            self.server.stop()
+            raise RefusedError(f"{error}, to a first short prompt") from None
         except (RuntimeError, LookupError, TypeError, ValueError) as error:
             self.server.stop()
             unusable(
@@ -66,29 +70,31 @@ class HttpEngine(Engine):
         self._tokens: list[int] = []
         self._cache_salt: str | None = secrets.token_hex(8)  # So that the prefill is cold.
 
-    def feed(self, tokens: list[int]) -> Rows:
+    def feed(self, tokens: list[int]) -> object:
         self._tokens += tokens
-        _, rows, self.reused = self._logprobs(self._tokens, 1, self._cache_salt)
-        return rows
+        made = self._logprobs(self._tokens, 1, self._ids, self._cache_salt)
+        self.reused = made.reused
+        return made.logits
 
-    def prompt(self, tokens: list[int]) -> tuple[Rows, int]:
+    def prompt(self, tokens: list[int]) -> tuple[object, int]:
         self._tokens, self._cache_salt = [], None
         return self.feed(tokens), self.reused
 
-    def generate(self, tokens: list[int], count: int) -> tuple[list[int], Rows, int]:
-        return self._logprobs(tokens, count, None)
+    def generate(self, tokens: list[int], count: int, ids: list[int] | None) -> Generated:
+        return self._logprobs(tokens, count, ids, None)
 
     def _logprobs(
-        self, prompt: list[int], count: int, cache_salt: str | None
-    ) -> tuple[list[int], Rows, int]:
+        self, prompt: list[int], count: int, ids: list[int] | None, cache_salt: str | None
+    ) -> Generated:
         """A whole row takes a request for each part of the vocabulary."""
-        ids = self._ids or list(range(self.vocab))
+        ids = ids or list(range(self.vocab))
         parts = [ids[i : i + MOST_NAMED_LOGITS] for i in range(0, len(ids), MOST_NAMED_LOGITS)]
         answers = [self.complete(prompt, count, part, cache_salt) for part in parts]
         if any(answer.tokens != answers[0].tokens for answer in answers) and count > 1:
             raise RuntimeError("the server does not repeat its reply, so name the logits in 'ids'")
         rows = [_rows(answer, count, part) for answer, part in zip(answers, parts, strict=True)]
-        return answers[0].tokens, np.hstack(rows), answers[0].reused
+        first = answers[0]
+        return Generated(first.tokens, np.hstack(rows), first.reused, first.drafted, first.accepted)
 
     @classmethod
     def parser(cls, description: str | None) -> argparse.ArgumentParser:
@@ -104,7 +110,7 @@ class HttpEngine(Engine):
 
 def _rows(answer: Completion, count: int, ids: Iterable[int]) -> Rows:
     if len(answer.tokens) != count or len(answer.logprobs) != count:
-        raise RuntimeError(
+        raise RefusedError(
             f"the server was asked for {count} tokens, but gave {len(answer.tokens)}, with "
             f"log-probabilities for {len(answer.logprobs)}"
         )

@@ -1,10 +1,12 @@
 """The user's build of llama.cpp, and the files that are made with it and cached."""
 
 import argparse
+import fcntl
 import hashlib
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -98,9 +100,11 @@ class LlamaBuild:
 
         def quantise_to(path: Path) -> None:
             if error := _run(program, converted, path, kind):
+                if "invalid ftype" in error:
+                    unusable(f"--quantize {kind}: {error}. llama-quantize --help lists the types")
                 raise RefusedError(f"llama-quantize refuses it ({error}); change --quantize")
 
-        built = sorted(path.stat().st_mtime_ns for path in program.parent.glob("lib*"))
+        built = sorted(path.stat().st_mtime_ns for path in (program, *program.parent.glob("lib*")))
         return _cached(checkpoint.name, "gguf", (key, kind, built), quantise_to)
 
     def _convert(self, checkpoint: Path, path: Path) -> None:
@@ -153,12 +157,18 @@ def _cached(name: str, suffix: str, key: object, write: Callable[[Path], None]) 
         return path
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        drafts = tempfile.TemporaryDirectory(prefix="draft-", dir=folder)
+        lock = (folder / "lock").open("w")
     except OSError as error:
         unusable(f"{folder}: {error.strerror}. Set DSV41_CACHE_DIR to a folder that can be written")
-    with drafts as draft:
-        write(Path(draft, path.name))
-        Path(draft, path.name).replace(path)
+    with lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        # Only the holder of the lock writes a draft, so any other is of a run that was killed.
+        for abandoned in folder.glob("draft-*"):
+            shutil.rmtree(abandoned, ignore_errors=True)
+        if not path.exists():
+            with tempfile.TemporaryDirectory(prefix="draft-", dir=folder) as draft:
+                write(Path(draft, path.name))
+                Path(draft, path.name).replace(path)
     return path
 
 

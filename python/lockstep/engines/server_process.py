@@ -26,7 +26,26 @@ HOST = "127.0.0.1"
 SECONDS_TO_END = 3
 # Of a shell that cannot run the program, and of most programs after bad usage.
 UNUSABLE_STATUSES = (2, 126, 127)
-UNUSABLE_WORDS = re.compile("No module named|invalid argument|error while handling argument")
+# What a server's log may say of a start that failed, with the cause and the remedy.
+KNOWN_TROUBLES = (
+    ("already in use|couldn't bind", "found its port busy", "Give it {port}, or see --port"),
+    (
+        "unknown model architecture|architectures .* not supported|does not recognize this arch",
+        "does not know DeepSeek V4.1",
+        "Update it, or build it again",
+    ),
+    (
+        r"No module named|\bImportError|cannot open shared object|: not found$",
+        "is not installed whole",
+        "Install it where this command finds it",
+    ),
+    ("invalid argument|error while handling argument", "refuses its flags", "Correct the command"),
+)
+OUT_OF_MEMORY = re.compile("out of memory|OutOfMemoryError|bad_alloc", re.IGNORECASE)
+
+
+class ServerError(RefusedError):
+    """The server answered with an error of its own, so the adapter's traceback would not help."""
 
 
 def add_options(parser: argparse.ArgumentParser, example: str) -> None:
@@ -59,8 +78,14 @@ class LaunchCommand:
         return " ".join(self._words)
 
     def add(self, *flags: str) -> None:
-        words = [*self._words, *flags]
-        self._words = [" ".join(words)] if self._is_script else words
+        """In a script they follow the port, as its last command may be another."""
+        if not self._is_script:
+            self._words = [*self._words, *flags]
+            return
+        more = " ".join(flags)
+        self._words = [
+            re.sub(r"\{port\}[^\s;|&)]*", lambda m: f"{m[0]} {more}", self.text, count=1)
+        ]
 
     def filled(self, model: Path, port: int) -> str:
         values = {"{model}": str(model), "{port}": str(port), "{host}": HOST}
@@ -76,12 +101,13 @@ class LaunchCommand:
 
 class ServerProcess:
     def __init__(
-        self, command: LaunchCommand, model: Path, options: argparse.Namespace, api_key: str
+        self, command: LaunchCommand, model: Path, options: argparse.Namespace, key_variable: str
     ) -> None:
         """Returns once /health answers. Raises a RefusedError if the server gives up before."""
         self._port = _free_port(options.port)
         self._headers = {"Content-Type": "application/json"}
-        if api_key:
+        self._key_variable = key_variable
+        if api_key := os.environ.get(key_variable):
             self._headers["Authorization"] = f"Bearer {api_key}"
         self._process = subprocess.Popen(
             command.filled(model, self._port),
@@ -99,6 +125,8 @@ class ServerProcess:
             start_new_session=True,
         )
         self._log_end: deque[str] = deque(maxlen=40)
+        self._out_of_memory = ""  # The first line that says so. Many tracebacks may follow it.
+        self._ending = threading.Lock()
         self._logger = threading.Thread(target=self._copy_log, daemon=True)
         self._logger.start()
         atexit.register(self.stop)
@@ -116,12 +144,14 @@ class ServerProcess:
             self._end_if_it_died()
             raise RuntimeError(f"the server broke off its answer to {route}: {error}") from None
         if status == 401:
-            unusable(f"the server wants a key for {route}. Start it without --api-key")
+            self._end_for_a_key()
+        if status == 404:
+            raise RuntimeError(f"the server answered {route} with 404: no such route")
         if status != 200:
             if status >= 500:  # vLLM answers so when its engine has died, and then exits.
                 self._end_if_it_died()
-            text = "no such route" if status == 404 else content[:300].decode(errors="replace")
-            raise RuntimeError(f"the server answered {route} with {status}: {text}")
+            text = " ".join(content[:300].decode(errors="replace").split())
+            raise ServerError(f"the server answered {route} with {status}: {text}")
         return json.loads(content)
 
     def stop(self) -> None:
@@ -143,14 +173,19 @@ class ServerProcess:
         assert self._process.stdout
         for line in self._process.stdout:
             self._log_end.append(line)
+            if not self._out_of_memory and OUT_OF_MEMORY.search(line):
+                self._out_of_memory = line.strip()[:300]
             sys.stderr.write(line)
 
     def _wait_until_ready(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds
         while self._process.poll() is None:
             with contextlib.suppress(OSError, http.client.HTTPException):
-                if self._request("/health", None, timeout=30)[0] == 200:
+                status, _ = self._request("/health", None, timeout=30)
+                if status == 200:
                     return
+                if status == 401:
+                    self._end_for_a_key()
             if time.monotonic() > deadline:
                 self.stop()
                 unusable(
@@ -161,17 +196,31 @@ class ServerProcess:
         if self._signal():
             self._end_as_it_did("while it started")
         self.stop()
-        status, cause = self._process.returncode, last_error(list(self._log_end))
+        status, cause = self._process.returncode, self._cause()
         if status == 0:
             unusable("the server's command ended before it answered. Keep it in the foreground")
-        if re.search("already in use|couldn't bind", "".join(self._log_end)):
-            unusable(f"the server found its port busy ({cause}). Give it {{port}}, or see --port")
-        if status in UNUSABLE_STATUSES or UNUSABLE_WORDS.search(cause):
+        if self._out_of_memory:
+            raise RefusedError(f"the server ran out of memory while it started ({cause})")
+        for words, trouble, remedy in KNOWN_TROUBLES:
+            # A server that starts may well log a failed import, so that must be its last error.
+            lines = [cause] if "ImportError" in words else self._log_end
+            if line := next((line for line in lines if re.search(words, line)), None):
+                unusable(f"the server {trouble} ({line.strip()[:300]}). {remedy}")
+        if status in UNUSABLE_STATUSES:
             unusable(f"the server's command does not run ({cause}). Correct the command")
         raise RefusedError(
             f"the server exited with status {status} while it started ({cause}); see engine.log. "
             "If it needs the released sizes, try --model wide"
         )
+
+    def _cause(self) -> str:
+        return self._out_of_memory or last_error(list(self._log_end))
+
+    def _end_for_a_key(self) -> NoReturn:
+        self._ending.acquire()
+        self.stop()
+        remedy = f"Set {self._key_variable} to it, or start" if self._key_variable else "Start"
+        unusable(f"the server wants an API key. {remedy} the server without one")
 
     def _signal(self) -> int:
         """That which ended the server, or 0. A shell reports one as 128 plus its number."""
@@ -185,11 +234,12 @@ class ServerProcess:
 
     def _end_as_it_did(self, when: str) -> NoReturn:
         """The harness then treats it like any engine that crashes or runs out of memory."""
+        self._ending.acquire()  # Several requests may notice at once, and one ends the process.
         self.stop()
         number = self._signal()
         how = signal.strsignal(number) if number else f"exit status {self._process.returncode}"
-        cause = last_error(list(self._log_end))
-        print(f"lockstep: the server died {when}, {how} ({cause}); see its log", file=sys.stderr)
+        hint = "the system may have lacked memory" if number == signal.SIGKILL else "see its log"
+        print(f"lockstep: the server died {when}, {how} ({self._cause()}); {hint}", file=sys.stderr)
         sys.exit(128 + number if number else 1)
 
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from .http_engine import Completion, HttpEngine
 from .installation import unusable
-from .server_process import LaunchCommand
+from .server_process import LaunchCommand, ServerError
 
 
 class Vllm(HttpEngine):
@@ -16,7 +16,7 @@ class Vllm(HttpEngine):
         card = self.server.ask("/v1/models")["data"][0]
         self._model = card["id"]
         self.name = str(card.get("owned_by", "a server"))
-        with suppress(RuntimeError):
+        with suppress(RuntimeError, ServerError):
             self.name += " " + self.server.ask("/version")["version"]
         if card.get("max_model_len"):
             self.max_context = card["max_model_len"] - 1  # Each request generates a token.
@@ -42,10 +42,14 @@ class Vllm(HttpEngine):
             "/v1/completions", request | ({"cache_salt": cache_salt} if cache_salt else {})
         )
         logprobs = answer["choices"][0]["logprobs"]
+        guesses = answer["usage"].get("completion_tokens_details") or {}
+        accepted = guesses.get("accepted_prediction_tokens") or 0
         return Completion(
             [_token_id(token) for token in logprobs["tokens"]],
             [{_token_id(token): x for token, x in row.items()} for row in logprobs["top_logprobs"]],
             (answer["usage"].get("prompt_tokens_details") or {}).get("cached_tokens") or 0,
+            accepted + (guesses.get("rejected_prediction_tokens") or 0),
+            accepted,
         )
 
 
