@@ -207,5 +207,28 @@ TEST_F(StoreTest, SurvivesAWriterKilledAt200SeededPoints) {
   EXPECT_THAT(folder().List().drafts, IsEmpty());
 }
 
+TEST_F(StoreTest, AnAnchorCarriesContextRowsButHitsWithOrWithoutThem) {
+  const Tokens prompt = SomeTokens(60);
+  knobs_.guard_tokens = 3;
+  for (const auto& [writer, reader] : {std::pair{"small+draft", "small+draft"},
+                                       {"small", "small+draft"},
+                                       {"small+draft", "small"}}) {
+    knobs_.prefix_cache_dir = scratch_.path() / (std::string(writer) + reader);
+    checkpoint_ = CheckpointOfShape(writer);
+    Start().Prompt(prompt);
+    checkpoint_ = CheckpointOfShape(reader);
+    Sequence sequence = Start();
+    EXPECT_EQ(sequence.Prompt(prompt).reused, 57);
+    const auto [logits, cold] = Cold(prompt);
+    const State state = sequence.ReadState();
+    EXPECT_TRUE(state == cold);
+    // Without stored rows there are those of the three tokens after the anchor.
+    const bool lacks_rows = std::string(writer) == "small";
+    EXPECT_EQ(state.draft_rows == cold.draft_rows, !lacks_rows);
+    EXPECT_EQ(std::ssize(state.draft_rows),
+              DraftBytes(checkpoint_->config(), 60, lacks_rows ? 3 : 8));
+  }
+}
+
 }  // namespace
 }  // namespace lockstep

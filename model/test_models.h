@@ -4,6 +4,7 @@
 
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -30,14 +31,25 @@ inline Json Shape(const std::string& name) {
   return shape;
 }
 
-// Written on first use, and removed when the tests end.
+// That shape with a draft head. Its text model is the same.
+inline Json WithDraftHead(Json shape) {
+  const int64_t last = shape["num_hidden_layers"].get<int64_t>() - 1;
+  shape.update({{"num_nextn_predict_layers", 2},
+                {"dspark_block_size", 3},
+                {"dspark_target_layer_ids", std::set{last / 2, last}},
+                {"dspark_markov_rank", shape["hidden_size"] == 64 ? 64 : 20}});
+  return shape;
+}
+
+// A name may end in "+draft". Written on first use, and removed when the tests end.
 inline std::shared_ptr<const Checkpoint> CheckpointOfShape(const std::string& name,
                                                            uint64_t seed = kDefaultSeed) {
   static const ScratchFolder scratch;
   static std::map<Path, std::shared_ptr<const Checkpoint>> made;
   const Path folder = scratch.path() / (name + std::to_string(seed));
   if (!made.contains(folder)) {
-    WriteSynthetic(Shape(name), seed, folder);
+    const Json shape = Shape(name.substr(0, name.find('+')));
+    WriteSynthetic(name.ends_with("+draft") ? WithDraftHead(shape) : shape, seed, folder);
     made[folder] = std::make_shared<const Checkpoint>(folder);
   }
   return made[folder];

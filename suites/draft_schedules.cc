@@ -45,11 +45,12 @@ void AfterRollbacks(const ScheduleSettings& settings, CaseBuilder& b) {
 }
 
 void InSlots(const ScheduleSettings& settings, CaseBuilder& b) {
+  const bool ragged = settings.offers("ragged") && settings.offers("blocks");
   b.In(0).Prefill(50).In(1).Prefill(settings.window + 3).Do(kDraft).In(0).Do(kDraft);
   for (const int64_t first : {0, 1, 0}) {
     b.Batch([&] {
       for (const int64_t slot : {first, 1 - first})
-        b.In(slot).Block(settings.offers("ragged") ? 3 + slot : 1, Logits::kLast);
+        b.In(slot).Block(ragged ? 3 + slot : 1, Logits::kLast);
     });
     b.In(0).Do(kDraft).In(1).Do(kDraft);
   }

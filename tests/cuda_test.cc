@@ -51,6 +51,13 @@ TEST_P(SimulatedShape, EqualsTheReferenceAtEveryStage) {
 }
 INSTANTIATE_TEST_SUITE_P(Cuda, SimulatedShape, InBothOrders(ShapeNames()));
 
+using SimulatedSlots = Simulated;
+TEST_P(SimulatedSlots, BatchesRollbacksAndDraftsEqualTheReference) {
+  if (what_ == "least") knobs_.shards = "1,0";
+  EXPECT_EQ(FirstDifferenceInSlots(what_, knobs_, 0, what_ == "odd" ? 1 : 4, 4), "");
+}
+INSTANTIATE_TEST_SUITE_P(Cuda, SimulatedSlots, InBothOrders({"small", "odd", "least"}));
+
 // Sizes at which the kernels need a second tile, or a second turn, of each kind.
 TEST(CudaKernels, GiveTheBitsOfTheCpuPastEveryTile) {
   Config c = CheckpointOfShape("toy")->config();

@@ -4,7 +4,7 @@
 #include "harness/traces/record.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "model/random.h"
-#include "model/test_models.h"
+#include "tests/test_checks.h"
 
 namespace lockstep {
 namespace {
@@ -54,6 +54,16 @@ TEST_P(EngineEquality, AnyCutsKnobsAndStart) {
         mismatch = StateMismatch(config, *engine->ReadState(), *reference->ReadState());
       ASSERT_FALSE(mismatch) << "seed " << seed << ": " << mismatch->location.Text();
     }
+  }
+}
+
+TEST_P(EngineEquality, BatchesRollbacksAndDrafts) {
+  const std::vector<std::string> isas = AvailableIsas();
+  for (uint64_t seed = 0; seed < 2; ++seed) {
+    Knobs knobs;
+    knobs.isa = isas[(seed + GetParam().size()) % isas.size()];
+    knobs.chunk_tokens = seed == 0 ? 2048 : 7;
+    EXPECT_EQ(FirstDifferenceInSlots(GetParam(), knobs, seed, 7, 12), "") << "seed " << seed;
   }
 }
 

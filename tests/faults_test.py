@@ -10,6 +10,15 @@ STATE = "the state's "
 EXPECTED = {
     "block-local-index": (None, {"index_ids", "candidate_blocks"}),
     "capacity-sized-snapshot": (None, {"snapshot bytes"}),
+    "drafts-enter-ring": (None, {STATE + "context rows of draft stage 0"}),
+    "graph-row-width": (None, {"logits", STATE + "window rows", STATE + "compressed rows"}),
+    "history-not-undone": (None, {STATE + "token history"}),
+    "one-key-range": (None, {"index_ids"}),
+    "one-offset-per-batch": (0, {"q"}),
+    "open-group-by-row": (1, {"index_k"}),
+    "open-group-not-undone": (1, {STATE + "open group"}),
+    "ring-not-undone": (0, {STATE + "window rows"}),
+    "snapshot-lacks-draft-rows": (None, {"the draft head's context rows in the state"}),
     "engram-border": (1, {"engram_rows"}),
     "fixed-tail": (2, {"attn_heads"}),
     "foreign-snapshot": (None, {"foreign snapshots accepted"}),
@@ -42,7 +51,9 @@ EXPECTED = {
     "stale-index-owner": (1, {"index_ids"}),
     "topk-bucket": (None, {"index_ids"}),
 }
-OF_GRAPHS = {"stale-address", "graph-frozen-length"}  # It takes two feeds to capture one.
+# It takes two feeds to capture a graph, and each entry of a batch counts as one.
+MOST_FEEDS = {"stale-address": 4, "graph-frozen-length": 4, "graph-row-width": 9}
+MOST_FEEDS |= {"one-offset-per-batch": 4, "one-key-range": 4, "open-group-by-row": 6}
 FLATTERING = {"early-clock", "reused-as-computed"}
 
 
@@ -61,7 +72,7 @@ def test_every_fault_is_caught_located_shrunk_and_replayed(lockstep):
         layer, tensors = EXPECTED[row["name"]]
         assert failure["location"]["tensor"] in tensors, row
         assert layer in (None, failure["location"].get("layer")), row
-        assert failure["smallest"]["feeds"] <= (4 if row["name"] in OF_GRAPHS else 3), row
+        assert failure["smallest"]["feeds"] <= MOST_FEEDS.get(row["name"], 3), row
         assert failure["smallest"]["detail"] in lockstep("repro", failure["repro"], status=1).stdout
         lockstep("repro", failure["repro"], "--sound")
 

@@ -1,11 +1,13 @@
 """The reference against outside code, and the engine against the reference."""
 
 import shutil
+from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
-from numpy_engine import Engine
+from numpy_draft import DraftEngine
+from numpy_engine import Engine, sigmoid
 
 
 def trace(lockstep, model, tokens, out, *options):
@@ -18,6 +20,49 @@ def test_the_reference_in_float_is_the_vendors(lockstep, oracle):
     with h5py.File(ours) as a, h5py.File(oracle / "float.h5") as b:
         assert np.abs(a["logits"][:] - b["logits"][:]).max() < 1e-4
     lockstep("diff", ours, oracle / "float.h5", "--tolerance", "1e-4")
+
+
+def drafts(lockstep, model, tokens, positions, *options):
+    """After each position, with the next token as the lead: ids, logits and confidence."""
+    out, made, fed = lockstep.folder / "draft.npy", [], 0
+    with lockstep.worker(*options) as worker:
+        if "drafts" not in worker.open(model)["can"]:
+            pytest.skip("this checkpoint has no whole draft head")
+        for position in positions:
+            worker.ask("feed", tokens=tokens[fed : (fed := position + 1)], logits="none")
+            reply = worker.ask("draft", lead=tokens[fed], out=str(out))
+            made.append(([tokens[fed], *reply["tokens"]], np.load(out), reply["confidence"]))
+    return [np.array(part) for part in zip(*made, strict=True)]
+
+
+FLOAT_REFERENCE = ("--impl", "reference", "--numerics", "float")
+
+
+def test_the_references_drafts_are_the_vendors_and_the_engine_has_its_bits(lockstep, oracle):
+    with h5py.File(oracle / "float.h5") as file:
+        if "mtp" not in file:
+            pytest.skip("this trace has no drafts")
+        theirs = {name: dataset[...] for name, dataset in file["mtp"].items()}
+        asked = (lockstep, oracle, file["tokens"][...].tolist(), theirs["positions"].tolist())
+    ids, logits, confidence = drafts(*asked, *FLOAT_REFERENCE)
+    np.testing.assert_array_equal(ids, theirs["ids"])
+    assert np.abs(logits - theirs["logits"]).max() < 1e-4
+    assert np.abs(confidence - sigmoid(theirs["confidence"])).max() < 1e-4
+    for ours, reference in zip(drafts(*asked), drafts(*asked, "--impl", "reference"), strict=True):
+        assert ours.tobytes() == reference.tobytes()
+
+
+def test_the_references_drafts_agree_with_numpy(lockstep):
+    model = Path(lockstep("synth", "toy-draft").stdout.strip())
+    tokens, positions = np.random.default_rng(0).integers(0, 300, 140).tolist(), [0, 9, 138]
+    ours = drafts(lockstep, model, tokens, positions, *FLOAT_REFERENCE)
+    for position, ids, logits, confidence in zip(positions, *ours, strict=True):
+        peer = DraftEngine(model, "float")
+        peer.feed(tokens[: position + 1])
+        theirs = peer.draft(tokens[position + 1])
+        np.testing.assert_array_equal(ids, theirs.ids)
+        assert np.abs(logits - theirs.logits).max() < 1e-4
+        assert np.abs(confidence - sigmoid(theirs.confidence)).max() < 1e-4
 
 
 def test_each_published_stage_is_the_vendors(lockstep, oracle):

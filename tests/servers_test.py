@@ -34,12 +34,15 @@ def is_running(pid):
 
 
 def test_our_own_server_passes_and_its_reuse_is_reported(lockstep):
-    suites = ("--suites", "chunked,generate,prefix,exact")
+    suites = ("--suites", "chunked,generate,batch,prefix,exact")
     report = check(lockstep, own_server(lockstep), *suites, *SHORT, DSV41_PREFIX_GUARD="0")
     cases = {case["name"].split(": ")[1]: case for case in report["cases"]}
     cold = cases["cold prompts that end soon after a chunk begins"]["prompts"]
     assert {prompt["reused"] for prompt in cold} == {0}
     assert cases["replies across the end of the window"]["logit_rows_compared"] > 250
+    concurrent = cases["requests that start and end at different times"]
+    assert concurrent["suite"] == "batch"
+    assert 0.3 < concurrent["accepted"] / concurrent["drafted"] < 0.7
     assert max(case.get("nearness", 0) for case in report["cases"]) < 0.01
     reused = sum(prompt["reused"] for case in report["cases"] for prompt in case.get("prompts", ()))
     assert reused > 1000
@@ -53,13 +56,18 @@ def test_our_own_server_passes_and_its_reuse_is_reported(lockstep):
         ("ring-commit-first", "chunked", "41 positions before the end of a prompt, the window"),
         ("future-rows", "chunked", "41 positions before the end of a prompt, the compressed rows"),
         ("stale-index-owner", "generate", "in decode steps"),
+        ("one-offset-per-batch", "batch", "with concurrent requests"),
+        ("ring-not-undone", "generate", "in speculative decode steps, the window"),
         ("open-group-dropped", "generate", "compressed row"),
         ("foreign-snapshot", "prefix", "through the prefix cache, the compressed rows"),
     ],
 )
 def test_a_planted_fault_shows_through_our_own_server(lockstep, fault, suite, words):
     engine = own_server(lockstep, "--fault", fault)
-    report = check(lockstep, engine, "--suites", suite, "--contexts", "2k", "--fail-fast", status=1)
+    # That fault needs steps of one token.
+    drafts = {"DSV41_DRAFT_TOKENS": "0"} if fault == "stale-index-owner" else {}
+    options = ("--suites", suite, "--contexts", "2k", "--fail-fast")
+    report = check(lockstep, engine, *options, status=1, **drafts)
     failure = first_failure(report)
     assert (failure["suite"], words in failure["mechanism"]) == (suite, True), failure["mechanism"]
     if fault == "open-group-dropped":

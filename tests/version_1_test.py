@@ -5,6 +5,8 @@ import shlex
 import shutil
 from pathlib import Path
 
+import pytest
+
 FILES = Path(__file__).resolve().parent.parent / "testdata/version-1"
 
 
@@ -26,13 +28,14 @@ def test_repro_files_still_replay(lockstep):
     lockstep(*probe, worker)
 
 
-def test_a_store_still_hits(lockstep):
+@pytest.mark.parametrize("model", ["toy", "toy-draft"])
+def test_a_store_still_hits(lockstep, model):
     store = lockstep.folder / f"store/lockstep-store-{os.geteuid()}"
     shutil.copytree(FILES / "store", store).chmod(0o700)
     out, cold = lockstep.folder / "a.npy", lockstep.folder / "b.npy"
     tokens = list(range(100, 150))
     with lockstep.worker() as client:
-        client.ask("open", protocol=1, model="toy")
+        client.ask("open", protocol=1, model=model)
         client.ask("feed", tokens=tokens, logits="last", out=str(cold))
         assert client.ask("prompt", tokens=tokens, out=str(out))["reused"] == 39
     assert out.read_bytes() == cold.read_bytes()

@@ -27,17 +27,24 @@ TEST(OutsideGroups, TextsAreWholeAndHoldNoSpecialToken) {
 }
 
 TEST(OutsideGroups, CasesFitTheirTextsAndAskOnlyForWhatTheEngineOffers) {
-  const std::array<std::string, 4> words = {"blocks", "all_logits", "snapshots", "prompt"};
+  const std::array<std::string, 8> words = {"blocks", "all_logits", "snapshots", "prompt",
+                                            "slots",  "ragged",     "rollback",  "drafts"};
   for (const int64_t context : {1024, 1025, 4097, 32769, 65536, 1 << 20}) {
     for (const CaseGroup& group : OutsideGroups(DefaultSettings(context))) {
-      for (int offered = 0; offered < 16 && group.probe; ++offered) {
+      const bool in_slots = group.probe && group.probe->mechanism >= kSlots;
+      if (!group.probe || (in_slots && context > 1024)) continue;
+      for (int offered = 0; offered < (in_slots ? 256 : 16); ++offered) {
+        // Some engines grant less than they are asked for.
+        const SlotLimits limits =
+            offered % 3 == 0 ? kMostSlotLimits : SlotLimits{1 + offered % 5, offered % 7};
         std::set<std::string> can;
         for (size_t i = 0; i < words.size(); ++i) {
           if ((offered >> i & 1) != 0) can.insert(words[i]);
         }
-        for (const Case& c : group.cases(can)) {
+        for (const Case& c : group.cases(can, limits)) {
           if (!c.left_out.empty()) continue;
           EXPECT_LE(c.End(), group.probe->length) << group.name << ": " << c.label.name;
+          EXPECT_TRUE(limits.Max(c.Limits()) == limits) << group.name << ": " << c.label.name;
           EXPECT_EQ(MissingCapability(c, can), "") << group.name << ": " << c.label.name;
         }
       }
@@ -46,7 +53,7 @@ TEST(OutsideGroups, CasesFitTheirTextsAndAskOnlyForWhatTheEngineOffers) {
 }
 
 std::vector<Case> ServerCases(const CaseGroup& group) {
-  return group.cases({"blocks", "prompt", "generate", "stateless", "named_logits"});
+  return group.cases({"blocks", "prompt", "generate", "stateless", "named_logits"}, {});
 }
 
 TEST(OutsideGroups, AServerIsAskedForFewEnoughLogitsAndStaysWithinTheText) {

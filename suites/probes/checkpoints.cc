@@ -200,7 +200,7 @@ ProbeCheckpoint SlotsCheckpoint(const ProbeOptions& options) {
   return CheckpointOf(std::move(builder), std::move(probes));
 }
 
-Json WithDraftHead(const ProbeOptions& options, int64_t vocab) {
+Json SkeletonWithDrafts(const ProbeOptions& options, int64_t vocab) {
   Json changes = DraftHeadOfSkeleton();
   changes["vocab_size"] = vocab;
   if (IsWide(options.widths)) changes["dspark_markov_rank"] = kReleasedMarkovRank;
@@ -208,13 +208,14 @@ Json WithDraftHead(const ProbeOptions& options, int64_t vocab) {
 }
 
 ProbeCheckpoint DraftCheckpoint(const ProbeOptions& options) {
-  ProbeBuilder builder = BuilderOf(options, 512, WithDraftHead(options, 1024));
+  ProbeBuilder builder = BuilderOf(options, 512, SkeletonWithDrafts(options, 1024));
   std::vector probes = {DraftProbe(builder)};
   return CheckpointOf(std::move(builder), std::move(probes));
 }
 
 ProbeCheckpoint ServerCheckpoint(const ProbeOptions& options) {
-  ProbeBuilder builder = BuilderOf(options, 512, WithDraftHead(options, 2048), kServerRowChannels);
+  ProbeBuilder builder =
+      BuilderOf(options, 512, SkeletonWithDrafts(options, 2048), kServerRowChannels);
   std::vector<Probe> probes = ServerProbes(builder, options.context);
   return CheckpointOf(std::move(builder), std::move(probes));
 }
