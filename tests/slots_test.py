@@ -147,7 +147,7 @@ def test_a_wrong_draft_head_is_named(lockstep, name):
 
 def test_a_reply_reports_its_acceptance_rate_and_does_not_depend_on_drafts(lockstep):
     (lockstep.folder / "prompt").write_text("5 6 7")
-    options = ("--tokens", "prompt", "--max-tokens", 60, "--temperature", 3, "--no-stop", "--json")
+    options = ("--tokens", "prompt", "--max-tokens", 300, "--temperature", 3, "--no-stop", "--json")
     runs = [
         lockstep("generate", "--model", model, *options, DSV41_DRAFT_TOKENS=most)
         for model, most in (("toy-draft", "5"), ("toy-draft", "0"), ("toy", "5"))
@@ -173,7 +173,7 @@ def test_the_rows_count_every_sequence_and_only_tokens_that_stay(lockstep):
         "speculative 100% at 300 fed": (24, 24),
     }
     stored = (lockstep.folder / "report.json").rename(lockstep.folder / "stored.json")
-    assert "speculative 100% at 300 fed" in lockstep("gate", "--stored", stored).stdout
+    assert "4 rows right, 17 of 17" in lockstep("gate", "--stored", stored).stdout
     assert "--rows does not name" in lockstep.refusal("bench", "--sequences", 2)
 
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <map>
 #include <set>
 
 #include "harness/diagnosis/repro_file.h"
@@ -46,9 +47,10 @@ class Shrinker {
     return true;
   }
 
-  // What follows the failure goes first, as then few slots have a part in it.
+  // Few slots have a part in a failure, and most steps only bring them to their positions.
   void DropSlots() {
     if (best_.Limits() == SlotLimits()) return;
+    KeepLastCalls();
     LowerBy([&] { return std::ssize(best_.steps) - 1; },
             [](Case& c, int64_t amount) { c.steps.resize(c.steps.size() - amount); });
     std::set<int64_t> slots;
@@ -57,32 +59,49 @@ class Shrinker {
       Try([&](Case& c) {
         std::erase_if(c.steps, [&](const Step& step) { return step.slot == slot; });
       });
-    for (const int64_t slot : slots) JoinFeedsOf(slot);
+    for (const int64_t slot : slots) KeepLastStepsOf(slot);
   }
 
-  // Replaces the slot's steps before its last few by one feed of as many tokens.
-  void JoinFeedsOf(int64_t slot) {
-    const auto in_slot = [&](const Step& step) { return step.slot == slot; };
-    for (int64_t last = 1; last <= 4; ++last) {
-      const int64_t joined = std::ranges::count_if(best_.steps, in_slot) - last;
-      const auto join = [&](Case& c) {
-        StepCursor cursor;
-        Step begin{.kind = Kind::kBegin, .slot = slot};
-        int64_t seen = 0;
-        c.steps.clear();
-        for (const Step& step : best_.steps) {
-          cursor.Take(step);
-          if (!in_slot(step) || ++seen > joined) {
-            c.steps.push_back(step);
-            continue;
-          }
-          begin.count = cursor.At(step).offset;
-          begin.text = cursor.At(step).text;
-        }
-        c.steps.insert(c.steps.begin(), begin);
-      };
-      if (joined < 2 || Try(join)) return;
+  void KeepLastCalls() {
+    const std::vector<Step>& steps = best_.steps;
+    int64_t cut = std::ssize(steps);
+    for (int calls = 1; calls <= 4 && cut > 0; ++calls) {
+      const int64_t batch = steps[--cut].batch;
+      while (batch > 0 && cut > 0 && steps[cut - 1].batch == batch) --cut;
+      if (TryJoining([&](int64_t index) { return index < cut; })) return;
     }
+  }
+
+  void KeepLastStepsOf(int64_t slot) {
+    int64_t tries = 0;
+    for (int64_t cut = std::ssize(best_.steps) - 1; cut > 0 && tries < 4; --cut) {
+      if (best_.steps[cut].slot != slot) continue;
+      ++tries;
+      if (TryJoining([&](int64_t index) { return index < cut && best_.steps[index].slot == slot; }))
+        return;
+    }
+  }
+
+  // Replaces those steps by one feed of as many tokens, in each slot that is used later.
+  bool TryJoining(const std::function<bool(int64_t)>& is_joined) {
+    StepCursor cursor;
+    std::map<int64_t, Step> begins;
+    std::vector<Step> steps;
+    for (int64_t i = 0; i < std::ssize(best_.steps); ++i) {
+      const Step& step = best_.steps[i];
+      cursor.Take(step);
+      const StepCursor::Spot spot = cursor.At(step);
+      if (is_joined(i)) {
+        begins[step.slot] = {
+            .kind = Kind::kBegin, .count = spot.offset, .slot = step.slot, .text = spot.text};
+      } else {
+        steps.push_back(step);
+      }
+    }
+    for (const auto& [slot, begin] : begins) {
+      if (std::ranges::count(steps, slot, &Step::slot) > 0) steps.insert(steps.begin(), begin);
+    }
+    return steps.size() < best_.steps.size() && Try([&](Case& c) { c.steps = steps; });
   }
 
   // Long runs first, and from the end: what follows a failure never matters.

@@ -300,24 +300,25 @@ class DraftComparison {
     return values;
   }
 
-  // Tries a row less and a row more. A mark is a share of all rows in view.
+  // Tries a row less, a row more, and a place alone. A mark is a share of all rows in view.
   std::string ExplainContextRows(const ReturnedDraft& got, std::span<const float> values,
                                  const std::string& otherwise) const {
     if (SizeOf(Readout::Rule::kEach, values) < 0.03)
       return "a draft sees no context rows, or empty ones";
-    const int64_t right = std::min(window_, got.fed);
-    for (const int64_t rows : {right - 1, right + 1}) {
-      if (rows > got.fed) continue;
+    const auto fits = [&](int64_t rows, int64_t places) {
+      if (rows > got.fed) return false;
       std::vector<float> errors(values.begin(), values.end());
-      const float unit = 2 * kContextMarkGain * kContextEntry / static_cast<float>(rows + places_);
+      const float unit = 2 * kContextMarkGain * kContextEntry / static_cast<float>(rows + places);
       for (const int32_t token : std::span(got.tokens).first(got.fed).last(rows))
         errors[Laps::Channel(marks_.WindowMark(token))] -=
             unit * Laps::Sign(marks_.WindowMark(token));
-      if (SizeOf(Readout::Rule::kEach, errors) < 0.3 * unit)
-        return rows < right ? "a draft lacks its oldest context row; it sees W of them, one more "
-                              "than a layer keeps"
-                            : "a draft sees one context row too many";
-    }
+      return SizeOf(Readout::Rule::kEach, errors) < 0.3 * unit;
+    };
+    const int64_t right = std::min(window_, got.fed);
+    if (fits(right - 1, places_))
+      return "a draft lacks its oldest context row; it sees W of them, one more than a layer keeps";
+    if (fits(right + 1, places_)) return "a draft sees one context row too many";
+    if (fits(right, 1)) return "a draft's places do not see each other's rows, later ones too";
     return otherwise;
   }
 
