@@ -65,11 +65,17 @@ def test_a_conversion_is_kept_until_something_that_it_depends_on_changes(tree):
     assert tree.build().gguf(tree.model).read_text() == "a known one"
 
 
+def test_the_draft_head_has_a_conversion_of_its_own(tree):
+    build = tree.build("--converter-flags=-a")
+    assert build.gguf(tree.model, draft_head=True).read_text() == "deepseek-v3 -a --dspark"
+    assert build.gguf(tree.model).read_text() == "deepseek-v3 -a"
+
+
 def test_a_refused_checkpoint_leaves_nothing_in_the_cache(tree):
     (tree.model / "tokenizer").write_text("odd")
     with pytest.raises(RefusedError, match=r"converter refuses it \(AssertionError: no kv source"):
         tree.build().gguf(tree.model)
-    assert not list((tree.cache / "llama.cpp").iterdir())
+    assert [path.name for path in (tree.cache / "llama.cpp").iterdir()] == ["lock"]
 
 
 @pytest.mark.parametrize(

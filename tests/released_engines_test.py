@@ -22,6 +22,14 @@ def test_it_passes(lockstep, name):
     assert check_engine(lockstep, name, 0) == []
 
 
+def test_llama_server_passes_while_it_speculates(lockstep):
+    flags = ("--draft-flags=--spec-type draft-dspark -md {draft}", "-np", "4")
+    suites = ("--suites", "batch,generate", "--contexts", "4k")
+    assert check_engine(lockstep, "llama-server", 0, *suites, "--", *flags) == []
+    notes = json.loads((lockstep.folder / "report.json").read_text())["notes"]
+    assert any(note.startswith("It speculated") for note in notes)
+
+
 def test_llama_cpp_loses_its_window_after_a_restore_and_fails_nothing_else(lockstep):
     (failure,) = check_engine(lockstep, "llama.cpp", 1)
     assert failure["mechanism"].startswith("after a restore, the window has lost")

@@ -80,6 +80,8 @@ def sglang_generate(request):
     named = [[(row[i], i, None) for i in request["token_ids_logprob"]] for row in rows]
     chosen = [(row[token], token, None) for token, row in zip(tokens, rows, strict=True)]
     facts = {"output_token_logprobs": chosen, "output_token_ids_logprobs": named}
+    if options.speculative_config:  # It only says so, with a guess for each token.
+        facts |= {"spec_num_proposed_drafts": len(tokens), "spec_num_correct_drafts": 1}
     return {"output_ids": tokens, "meta_info": facts | {"cached_tokens": reused}}
 
 
@@ -125,6 +127,7 @@ if __name__ == "__main__":
     parser.add_argument("--port", type=int, required=True)
     parser.add_argument("--host", default="127.0.0.1")
     parser.add_argument("--enable-prompt-tokens-details", action="store_true")
+    parser.add_argument("--speculative-config", type=json.loads)
     parser.add_argument("--variant", default="published")
     parser.add_argument("--trouble")
     parser.add_argument("--pids", type=Path, help="gets its own and that of a child")
@@ -142,4 +145,5 @@ if __name__ == "__main__":
     else:
         (HONEST.get(options.variant) or WRONG[options.variant][-1])()
         model = Model(peer.Engine(Path(options.model)))
+    HTTPServer.request_queue_size = 64  # Concurrent requests wait their turn.
     HTTPServer((options.host, options.port), Handler).serve_forever()

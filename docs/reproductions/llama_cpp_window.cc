@@ -3,7 +3,13 @@
 //   c++ -std=c++17 llama_cpp_window.cc -Iinclude -Iggml/include -Lbuild/bin -lllama -lggml-base
 //   LD_LIBRARY_PATH=build/bin ./a.out deepseek-v4.1.gguf
 //
-// On a small model with random weights it prints 0.000, 4.231, 0.468 and 0.000. All should be 0.
+// On the small model below it prints 0.000, 4.188, 0.237 and 0.000. All should be 0.
+//
+// Any GGUF file of DeepSeek V4.1 should do. In a checkout of lockstep, these commands make one of
+// 3 MB. The second runs llama.cpp's own converter, and only names the synthetic pre-tokeniser.
+//
+//   scripts/lockstep synth skeleton --out small
+//   python python/lockstep/engines/llama_convert.py LLAMA_CPP small --outfile deepseek-v4.1.gguf
 //
 // The window is 128 tokens, so with n_ubatch 512 and without swa_full its cache has 768 cells.
 // After 800 tokens the window lies across the cache's end. state_write() saves the cells in their

@@ -1,6 +1,7 @@
 """What the adapters of servers share. A server keeps no sequence, and gives only some logits."""
 
 import argparse
+import copy
 import secrets
 from abc import abstractmethod
 from collections.abc import Iterable
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 
 from ..engine import MOST_NAMED_LOGITS, Engine, Generated
 from ..server import serve
-from ..session import RefusedError
+from ..session import RefusedError, has_draft_head
 from . import server_process
 from .installation import unusable
 from .server_process import LaunchCommand, ServerError, ServerProcess
@@ -39,7 +40,12 @@ class HttpEngine(Engine):
     api_key_variable: ClassVar[str] = ""
 
     def __init__(self, command: LaunchCommand, options: argparse.Namespace, folder: Path) -> None:
-        self.server = ServerProcess(command, folder, options, self.api_key_variable)
+        model = self.model_path(folder)
+        if options.draft_flags and has_draft_head(folder):  # A server refuses them on any other.
+            command = copy.copy(command)
+            flags = [flag.replace("{model}", str(model)) for flag in options.draft_flags]
+            command.add(*self.fill_draft_flags(flags, folder))
+        self.server = ServerProcess(command, model, options, self.api_key_variable)
         self._ids: list[int] | None = None
         try:
             self.introduce()
@@ -53,6 +59,14 @@ class HttpEngine(Engine):
                 "for its kind: vllm, sglang or llama_server"
             )
 
+    def model_path(self, folder: Path) -> Path:
+        """What {model} stands for."""
+        return folder
+
+    def fill_draft_flags(self, flags: list[str], folder: Path) -> list[str]:
+        """Fills any places in --draft-flags that only this kind of server has."""
+        return flags
+
     @abstractmethod
     def introduce(self) -> None:
         """Asks the server for `name` and `max_context`, and makes sure of what it can give."""
@@ -61,7 +75,10 @@ class HttpEngine(Engine):
     def complete(
         self, prompt: list[int], count: int, ids: list[int], cache_salt: str | None
     ) -> Completion:
-        """Exactly `count` greedy tokens. A prompt reuses only earlier ones with its salt."""
+        """Exactly `count` greedy tokens. A prompt reuses only earlier ones with its salt.
+
+        Several threads may call this at once, but then without a salt.
+        """
 
     def name_logits(self, ids: list[int] | None) -> None:
         self._ids = ids

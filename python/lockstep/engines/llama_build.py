@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 
 from ..session import RefusedError
@@ -88,12 +89,16 @@ class LlamaBuild:
         headers = self._files(*(f"{folder}/*.h" for folder in HEADER_FOLDERS))
         return _cached("bridge", suffix, (command, _digest([source, *headers])), compile_to)
 
-    def gguf(self, checkpoint: Path) -> Path:
-        """Raises a RefusedError if the converter or the quantiser refuses the checkpoint."""
+    def gguf(self, checkpoint: Path, *, draft_head: bool = False) -> Path:
+        """Of the text model, or else of the draft head, which llama.cpp keeps in a file of its own.
+
+        Raises a RefusedError if the converter or the quantiser refuses the checkpoint.
+        """
         files = sorted(path for path in checkpoint.iterdir() if path.is_file())
         stamps = [(path, path.stat().st_size, path.stat().st_mtime_ns) for path in files]
-        key = (self._converter, self._options.converter_flags, stamps)
-        converted = _cached(checkpoint.name, "gguf", key, lambda to: self._convert(checkpoint, to))
+        flags = self._options.converter_flags + ["--dspark"] * draft_head
+        key = (self._converter, flags, stamps)
+        converted = _cached(checkpoint.name, "gguf", key, partial(self._convert, checkpoint, flags))
         if not (kind := self._options.quantize):
             return converted
         program = self._built("llama-quantize", "llama-quantize")
@@ -107,8 +112,8 @@ class LlamaBuild:
         built = sorted(path.stat().st_mtime_ns for path in (program, *program.parent.glob("lib*")))
         return _cached(checkpoint.name, "gguf", (key, kind, built), quantise_to)
 
-    def _convert(self, checkpoint: Path, path: Path) -> None:
-        python, flags = self._options.converter_python, self._options.converter_flags
+    def _convert(self, checkpoint: Path, flags: list[str], path: Path) -> None:
+        python = self._options.converter_python
         script = HERE / "llama_convert.py"
         error = _run(python, "-B", script, self.source, checkpoint, "--outfile", path, *flags)
         if error.startswith(("ModuleNotFoundError", "ImportError")):

@@ -1,8 +1,12 @@
-"""Checks llama.cpp's server, through its /completion. {model} is the checkpoint's conversion."""
+"""Checks llama.cpp's server, through its /completion.
+
+{model} is the checkpoint's conversion, and {draft} that of its draft head, as in
+--draft-flags='--spec-type draft-dspark -md {draft}'.
+"""
 
 import argparse
 import math
-from functools import cached_property
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -27,8 +31,20 @@ class LlamaServer(HttpEngine):
     api_key_variable = "LLAMA_API_KEY"
 
     def __init__(self, command: LaunchCommand, options: argparse.Namespace, folder: Path) -> None:
-        super().__init__(command, options, llama_build.LlamaBuild(options).gguf(folder))
+        self._build = llama_build.LlamaBuild(options)
         self._last_salt: str | None = None
+        self._banned: list[int] | None = None
+        self._finding_banned = threading.Lock()
+        super().__init__(command, options, folder)
+
+    def model_path(self, folder: Path) -> Path:
+        return self._build.gguf(folder)
+
+    def fill_draft_flags(self, flags: list[str], folder: Path) -> list[str]:
+        if not any("{draft}" in flag for flag in flags):
+            return flags
+        draft = self._build.gguf(folder, draft_head=True)
+        return [flag.replace("{draft}", str(draft)) for flag in flags]
 
     def introduce(self) -> None:
         facts = self.server.ask("/props")
@@ -41,15 +57,18 @@ class LlamaServer(HttpEngine):
     ) -> Completion:
         # The server has no salt, so the first prompt with a new one goes without the cache.
         cached = cache_salt in (None, self._last_salt)
-        self._last_salt = cache_salt
+        if not cached:
+            self._last_salt = cache_salt
         if count == 1:
             return self._named_row(prompt, ids, cached)
-        answer = self._whole_rows(prompt, count, cached, banned=self._partial_characters)
+        answer = self._whole_rows(prompt, count, cached, banned=self._partial_characters())
         rows = answer["completion_probabilities"]
         return Completion(
             [row["id"] for row in rows],
             [{entry["id"]: entry["logprob"] for entry in row["top_logprobs"]} for row in rows],
             answer["timings"]["cache_n"],
+            answer["timings"].get("draft_n", 0),
+            answer["timings"].get("draft_n_accepted", 0),
         )
 
     def _named_row(self, prompt: list[int], ids: list[int], cached: bool) -> Completion:
@@ -85,14 +104,18 @@ class LlamaServer(HttpEngine):
             n_probs=self.vocab,
         )
 
-    @cached_property
     def _partial_characters(self) -> list[int]:
-        """The tokens whose bytes are not whole UTF-8 characters."""
-        answer = self._ask(
-            [0], 1, False, logit_bias=[[END_TOKEN, BIAS]], temperature=0, n_probs=self.vocab
-        )
-        (row,) = answer["completion_probabilities"]
-        return [e["id"] for e in row["top_logprobs"] if not _is_utf8(bytes(e["bytes"]))]
+        """The tokens whose bytes are not whole UTF-8 characters. The first thread asks for all."""
+        with self._finding_banned:
+            if self._banned is None:
+                bias = [[END_TOKEN, BIAS]]
+                answer = self._ask(
+                    [0], 1, False, logit_bias=bias, temperature=0, n_probs=self.vocab
+                )
+                (row,) = answer["completion_probabilities"]
+                entries = row["top_logprobs"]
+                self._banned = [e["id"] for e in entries if not _is_utf8(bytes(e["bytes"]))]
+            return self._banned
 
     def _ask(self, prompt: list[int], count: int, cached: bool, **sampling: object) -> Any:
         request = {

@@ -16,6 +16,7 @@ with importing("mlx-lm's DeepSeek V4.1", "'mlx-lm>=0.32.2' 'mlx[cpu]'"):
 
 class MlxLm(Engine):
     name = f"mlx-lm {mlx_lm.__version__}"
+    # Its cache for this model can be neither merged nor trimmed, and it drops the draft head.
     can = ("blocks", "all_logits", "reopen")
 
     def __init__(self, folder: Path) -> None:

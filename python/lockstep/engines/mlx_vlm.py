@@ -11,6 +11,7 @@ from functools import cache
 from pathlib import Path
 
 from .. import Engine, serve
+from ..engine import BatchEntry
 from .installation import importing
 
 with importing("mlx-vlm's DeepSeek V4.1", "mlx-vlm 'mlx[cpu]'"):
@@ -19,6 +20,8 @@ with importing("mlx-vlm's DeepSeek V4.1", "mlx-vlm 'mlx[cpu]'"):
     import mlx_vlm.models.deepseek_v41
     from mlx_vlm import apc
     from mlx_vlm.models.cache import make_prompt_cache
+
+    from .mlx_vlm_slots import Cache, Slots
 
 # The disk cache files an entry under a hash and a list of tokens, which may not be empty. A
 # snapshot's folder holds only one entry, so any will do.
@@ -49,7 +52,8 @@ def supply_cpu_gather_mm() -> None:
 
 class MlxVlm(Engine):
     name = f"mlx-vlm {mlx_vlm.__version__}"
-    can = ("blocks", "all_logits", "reopen")
+    # Its drafter drops the confidence head, so it cannot give the protocol's drafts.
+    can = ("blocks", "all_logits", "reopen", "slots", "ragged", "rollback")
 
     def __init__(self, folder: Path) -> None:
         self.model, _ = mlx_vlm.load(str(folder), strict=True)
@@ -62,15 +66,38 @@ class MlxVlm(Engine):
             overrides={"enabled": True, "disk_enabled": bool(store), "disk_path": store},
         )
         self.prefix_cache = apc.APCCoordinator(manager, self.model.language_model)
+        self.slots = Slots(self.model)
+        self.slot = 0
+
+    @property
+    def cache(self) -> Cache:
+        return self.slots.cache(self.slot)
+
+    @cache.setter
+    def cache(self, cache: Cache) -> None:
+        self.slots.replace(self.slot, cache)
+
+    def reserve(self, slots: int, max_reject: int) -> tuple[int, int]:
+        self.slots.max_reject = max_reject
+        return slots, max_reject
+
+    def select(self, slot: int) -> None:
+        self.slot = slot
 
     def reset(self) -> None:
         self.cache = make_prompt_cache(self.model.language_model)
 
     def feed(self, tokens: list[int]) -> mx.array:
-        logits = self.model(mx.array([tokens]), cache=self.cache).logits
-        # MLX is lazy, and the logits do not depend on all of the cache.
-        mx.eval(logits, [entry.state for entry in self.cache])
-        return logits
+        return self.slots.feed([BatchEntry(self.slot, tokens, every_row=True)], batched=False)[0]
+
+    def feed_last(self, tokens: list[int]) -> mx.array:
+        return self.slots.feed([BatchEntry(self.slot, tokens, every_row=False)], batched=False)[0]
+
+    def feed_batch(self, entries: list[BatchEntry]) -> list[mx.array]:
+        return self.slots.feed(entries, batched=True)
+
+    def rollback(self, count: int) -> None:
+        self.slots.rollback(self.slot, count)
 
     def save(self, folder: Path) -> None:
         with closing(apc.DiskBlockStore(folder)) as store:
@@ -103,12 +130,12 @@ class MlxVlm(Engine):
         position = reused
         for anchor in self.prefix_cache.checkpoint_lengths(tokens, media_token_ids=set()):
             if anchor > position:
-                self.feed(tokens[position:anchor])
+                self.feed_last(tokens[position:anchor])
                 self.prefix_cache.store_checkpoint(tokens[:anchor], self.cache)
                 position = anchor
         if self.prefix_cache.manager.disk is not None:
             self.prefix_cache.manager.disk.flush()  # The process may be ended after any reply.
-        return self.feed(tokens[position:])[0, -1], reused
+        return self.feed_last(tokens[position:])[-1], reused
 
 
 if __name__ == "__main__":

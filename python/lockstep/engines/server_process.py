@@ -58,6 +58,13 @@ def add_options(parser: argparse.ArgumentParser, example: str) -> None:
         help="how long the server may take to start; 1800 by default",
     )
     parser.add_argument(
+        "--draft-flags",
+        type=shlex.split,
+        default=[],
+        metavar="FLAGS",
+        help="make the server speculate; added to its command for checkpoints with a draft head",
+    )
+    parser.add_argument(
         "command",
         nargs=argparse.REMAINDER,
         help=f"starts the server, as in: {example}. A single argument is run by /bin/sh",
@@ -82,7 +89,7 @@ class LaunchCommand:
         if not self._is_script:
             self._words = [*self._words, *flags]
             return
-        more = " ".join(flags)
+        more = shlex.join(flags)
         self._words = [
             re.sub(r"\{port\}[^\s;|&)]*", lambda m: f"{m[0]} {more}", self.text, count=1)
         ]

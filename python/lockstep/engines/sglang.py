@@ -32,6 +32,8 @@ class Sglang(HttpEngine):
             [entry[1] for entry in facts["output_token_logprobs"]],
             [{entry[1]: entry[0] for entry in row} for row in facts["output_token_ids_logprobs"]],
             facts["cached_tokens"],
+            facts.get("spec_num_proposed_drafts", 0),
+            facts.get("spec_num_correct_drafts", 0),
         )
 
 
