@@ -116,7 +116,7 @@ def test_correct_engines_pass(lockstep, engine):
     assert passed_suites(report) == set(suites)
     assert max(case.get("nearness", 0) for case in report["cases"]) < 0.7
     if engine == "modest":
-        assert "the engine grants only 3 of 17 slots" in report["limits"]
+        assert "the engine grants only 3 of 17 slots" in report["summary"]
 
 
 def test_a_named_suite_that_the_engine_lacks_is_undecided(lockstep):
