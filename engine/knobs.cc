@@ -5,7 +5,7 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
+#include <sstream>
 #include <utility>
 
 #include "base/error.h"
@@ -21,7 +21,8 @@ constexpr std::array<Knob, 21> kTable = {{
     {"DSV41_EP_PREALLOC_TOKENS", Knob::Integer{&Knobs::prealloc_tokens, 0, kMaxContext},
      "cache capacity committed up front; never a limit"},
     {"DSV41_THREADS", Knob::Integer{&Knobs::threads, 0, 1024}, "threads; 0 is one for each core"},
-    {"DSV41_ISA", Knob::Choice{&Knobs::isa, "best|avx512|avx2|neon|scalar"}, "instruction set"},
+    {"DSV41_ISA", Knob::Choice{&Knobs::isa, "best|avx512bf16|avx512vnni|avx512|avx2|neon|scalar"},
+     "instruction set"},
     {"DSV41_BACKEND", Knob::Choice{&Knobs::backend, "cpu|cuda|cuda-sim|cuda-sim-reversed"},
      "where the engine runs"},
     {"DSV41_GEMM", Knob::Choice{&Knobs::gemm, "exact|cublas"},
@@ -122,9 +123,10 @@ void Knob::Set(Knobs& knobs, std::string_view value) const {
     knobs.*choice->field = value;
   } else if (const auto* amount = std::get_if<Amount>(&type)) {
     double number = 0;
-    const auto [end, error] = std::from_chars(value.data(), value.data() + value.size(), number);
-    demand(value == "auto" || (error == std::errc() && end == value.data() + value.size() &&
-                               number >= 0 && number <= static_cast<double>(amount->most)));
+    std::istringstream digits{std::string(value)};
+    digits.imbue(std::locale::classic());
+    demand(value == "auto" || (digits >> std::noskipws >> number && digits.eof() && number >= 0 &&
+                               number <= static_cast<double>(amount->most)));
     knobs.*amount->field = value == "auto" ? std::nullopt : std::optional(number);
   } else {
     knobs.*std::get<Folder>(type).field = value;
@@ -135,7 +137,7 @@ std::span<const Knob> KnobTable() { return kTable; }
 
 Environment ProcessEnvironment() {
   Environment environment;
-  for (char** entry = environ; *entry != nullptr; ++entry) {
+  for (char** entry = EnvironmentEntries(); *entry != nullptr; ++entry) {
     const std::string_view text = *entry;
     const size_t equals = text.find('=');
     if (equals != std::string_view::npos) {

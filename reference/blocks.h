@@ -57,7 +57,7 @@ struct Blocks {
   // Rows `first` to `first + count - 1` of w, times x. Not rounded.
   static Vec Times(const Matrix& w, const Vec& x, int64_t first, int64_t count) {
     Vec y(count);
-    for (int64_t i = 0; i < count; ++i) y[i] = Dot(Row(w, first + i), x);
+    ForEachOutput(count, w.cols, [&](int64_t i) { y[i] = Dot(w, first + i, x); });
     return y;
   }
   static Vec Times(const Matrix& w, const Vec& x) { return Times(w, x, 0, w.rows); }

@@ -167,11 +167,11 @@ class Position {
     const Vec qr = Norm(w.q_norm, B::Lin(w.wq_a, x));
     const Vec q = See(Stage::kQ, RotHeads(B::Lin(w.wq_b, qr), c_.head_dim));
     const std::vector<Vec> rows = given_rows_ != nullptr ? *given_rows_ : RowsInView(x, qr);
-    Vec heads;
-    for (int64_t i = 0; i < c_.heads; ++i) {
+    Vec heads(q.size());
+    ForEachOutput(c_.heads, 2 * std::ssize(rows) * c_.head_dim, [&](int64_t i) {
       const Vec o = Attend(B::Part(q, i, c_.head_dim), rows, w.sink.At(0, i));
-      B::Append(heads, B::Rot(o, frequencies(), p_, -1));
-    }
+      std::ranges::copy(B::Rot(o, frequencies(), p_, -1), &heads[i * c_.head_dim]);
+    });
     heads = See(Stage::kAttnHeads, heads);
 
     if (model_.revision == Revision::k1017) heads = B::Q8(heads);

@@ -1,4 +1,4 @@
-// The slow truth: one position at a time, with no blocks, rings or threads.
+// The slow truth: one position at a time, with no blocks or rings.
 #ifndef LOCKSTEP_REFERENCE_REFERENCE_H_
 #define LOCKSTEP_REFERENCE_REFERENCE_H_
 

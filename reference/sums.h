@@ -3,14 +3,26 @@
 #define LOCKSTEP_REFERENCE_SUMS_H_
 
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <vector>
+
+#include "model/matrix.h"
 
 namespace lockstep::reference {
 
 // Term i goes to partial sum i mod 16 by a fused multiply-add; the 16 are then folded by halves.
 float Dot(std::span<const float> a, std::span<const float> b);
 double Dot(std::span<const double> a, std::span<const double> b);
+// Likewise with a row of a weight.
+float Dot(const Matrix& w, int64_t row, std::span<const float> x);
+double Dot(const Matrix& w, int64_t row, std::span<const double> x);
+
+// Calls compute(i) for each i below `count`: on all cores, if each is a sum of so many terms that
+// this pays.
+void ForEachOutput(int64_t count, int64_t terms, const std::function<void(int64_t)>& compute);
+// It pays from this many terms in all.
+inline constexpr int64_t kLeastTermsForThreads = 1 << 20;
 
 // sum[i] = fma(weight, x[i], sum[i]).
 void AddScaled(float weight, std::span<const float> x, std::span<float> sum);

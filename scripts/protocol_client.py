@@ -47,6 +47,8 @@ class Client:
     def ask(self, op: str, **fields: object) -> dict[str, Any]:
         number = self.send(op, **fields)
         reply = self.receive()
+        while reply.get("event") == "opening":
+            reply = self.receive()
         assert reply["id"] == number
         if "error" in reply:
             raise RefusedError(reply["error"])

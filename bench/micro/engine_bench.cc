@@ -2,6 +2,7 @@
 
 #include "bench/micro/side_by_side.h"
 #include "bench/run_checks.h"
+#include "harness/subject/provenance.h"
 #include "harness/subject/work_counts.h"
 
 namespace lockstep {
@@ -74,12 +75,13 @@ bool RaceWide(benchmark::State& state, const Knobs& knobs, const RowLabel& label
   Timed one(wide.model, wide.key, label, knobs, 1, block);
   Timed two(wide.model, wide.key, label, knobs, 2, block);
   const std::vector<double> rates =
-      TimeSideBySide(state, {one.Enter(), FmaPeak(), two.Enter(), Bandwidth()});
+      TimeSideBySide(state, {one.Enter(), ProductPeak(IsaOf(knobs)), two.Enter(), Bandwidth()});
   const double allowed = std::min(rates[1] / one.MacsPerToken(),
                                   block == 1 ? rates[3] / one.BytesPerToken() : HUGE_VAL);
   state.counters = {{"tok/s", rates[0]},
-                    {block == 1 ? "of_allowed" : "of_peak", rates[0] / allowed},
+
                     {"two_threads", rates[2] / rates[0]}};
+  ReportShare(state, block == 1 ? "of_allowed" : "of_peak", rates[0] / allowed);
   return one.WasRight() && two.WasRight();
 }
 

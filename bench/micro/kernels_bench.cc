@@ -1,7 +1,7 @@
 // Each kernel at the released shape, on one thread. The bits of what was timed must be those of the
 // scalar back end.
 #include <cblas.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 
@@ -46,12 +46,14 @@ bool RaceKernel(benchmark::State& state, const std::string& isa, const KernelCas
   Staged staged(isa, 1, c.make);
   const int64_t bytes = staged.arena.bytes();
   const TimedTask peak = c.macs == 0                                          ? Bandwidth()
-                         : std::holds_alternative<op::Pick>(staged.operation) ? BytePeak()
-                                                                              : FmaPeak();
-  const std::vector<double> rates =
-      TimeSideBySide(state, {staged.Enter(c.macs == 0 ? bytes : c.macs), peak});
+                         : std::holds_alternative<op::Pick>(staged.operation) ? BytePeak(isa)
+                                                                              : ProductPeak(isa);
+  TimedTask kernel = staged.Enter(c.macs == 0 ? bytes : c.macs);
+  // Otherwise a small buffer would come from a cache, faster than memory allows.
+  if (c.macs == 0) kernel.prepare = [refill = kernel.prepare] { refill(), EmptyCaches(); };
+  const std::vector<double> rates = TimeSideBySide(state, {kernel, peak});
   state.counters[c.macs == 0 ? "GB/s" : "GMAC/s"] = rates[0] / kGiga;
-  state.counters[c.macs == 0 ? "of_bandwidth" : "of_peak"] = rates[0] / rates[1];
+  ReportShare(state, c.macs == 0 ? "of_bandwidth" : "of_peak", rates[0] / rates[1]);
   return AgreesWithScalar(staged, c.make);
 }
 
@@ -93,15 +95,17 @@ bool RaceOpenBlas(benchmark::State& state, const std::string& isa, Format format
   const std::vector<double> rates =
       TimeSideBySide(state, {staged.Enter(tokens * weights),
                              {blas, static_cast<double>(tokens * weights)},
-                             FmaPeak(),
-                             Bandwidth()});
+                             FmaPeak(isa),
+                             Bandwidth(),
+                             ProductPeak(isa)});
   const auto bytes_per_mac =
       static_cast<double>(product.weight.value_bytes() + product.weight.scale_bytes()) /
       static_cast<double>(tokens * weights);
   state.counters["GMAC/s"] = rates[0] / kGiga;
   state.counters["of_openblas"] = rates[0] / rates[1];
-  state.counters[tokens == 1 ? "of_bandwidth" : "of_peak"] =
-      tokens == 1 ? rates[0] * bytes_per_mac / rates[3] : rates[0] / rates[2];
+  state.counters["of_fma_peak"] = rates[0] / rates[2];
+  ReportShare(state, "of_bandwidth", rates[0] * bytes_per_mac / rates[3]);
+  ReportShare(state, "of_peak", rates[0] / rates[4]);
   return SomeRowsAgree(product);
 }
 
@@ -115,22 +119,26 @@ bool RaceRowByRow(benchmark::State& state, const std::string& isa, const Config&
   const std::vector<double> rates =
       TimeSideBySide(state, {staged.Enter(queries * keys),
                              {[&] { plain.Run(); }, static_cast<double>(queries * keys)},
-                             BytePeak()});
+                             BytePeak(isa)});
   state.counters["Gpairs/s"] = rates[0] / kGiga;
   state.counters["of_row_by_row"] = rates[0] / rates[1];
-  state.counters["of_peak"] =
-      rates[0] * static_cast<double>(config.index_heads * config.index_dim) / rates[2];
+  // With few heads, the bound spares most of the work, so that a share would mean nothing.
+  if (config.index_heads > 2)
+    ReportShare(state, "of_peak",
+                rates[0] * static_cast<double>(config.index_heads * config.index_dim) / rates[2]);
   return std::ranges::equal(plain.picks(), std::span(pick.picks.data, plain.picks().size()));
 }
 
 }  // namespace
 
 void AddKernelComparisons(const Knobs& knobs) {
-  const std::string isa = knobs.isa;
-  AddComparison("machine", 9, [](benchmark::State& state) {
-    const std::vector<double> rates = TimeSideBySide(state, {FmaPeak(), BytePeak(), Bandwidth()});
+  const std::string isa = knobs.isa == "best" ? AvailableIsas().front() : knobs.isa;
+  AddComparison("machine", 9, [=](benchmark::State& state) {
+    const std::vector<double> rates =
+        TimeSideBySide(state, {FmaPeak(isa), BytePeak(isa), Bandwidth(), ProductPeak(isa)});
     state.counters = {{"fma_GMAC/s", rates[0] / kGiga},
                       {"byte_GMAC/s", rates[1] / kGiga},
+                      {"product_GMAC/s", rates[3] / kGiga},
                       {"GB/s", rates[2] / kGiga}};
     return true;
   });
@@ -150,7 +158,7 @@ void AddKernelComparisons(const Knobs& knobs) {
     for (const int tokens : {1, 4, 16, 128, 512}) {
       AddComparison(
           fmt::format("openblas/{}/rows:{}", format == Format::kFp8 ? "fp8" : "fp4", tokens),
-          tokens < 128 ? 15 : 5, [=](benchmark::State& state) {
+          tokens < 128 ? 10 : 5, [=](benchmark::State& state) {
             return RaceOpenBlas(state, isa, format, tokens, outputs, cols);
           });
     }

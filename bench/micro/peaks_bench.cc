@@ -1,4 +1,5 @@
 // What one core can do at best.
+#include <array>
 #include <vector>
 
 #include "bench/micro/side_by_side.h"
@@ -13,7 +14,7 @@ namespace lockstep {
 namespace {
 
 constexpr int64_t kPeakRounds = 2'000'000;
-constexpr int64_t kChains = 12;  // Enough to hide the latency, and few enough for 16 registers.
+constexpr int64_t kChains = 14;  // Enough to hide the latency, and few enough for 16 registers.
 
 // The empty assembly keeps each step in a register, and from being merged with another.
 #if defined(__x86_64__)
@@ -25,7 +26,7 @@ constexpr int64_t kChains = 12;  // Enough to hide the latency, and few enough f
   Vector a{};                                             \
   Vector sums[kChains] = {};                              \
   for (int64_t round = 0; round < kPeakRounds; ++round) { \
-    _Pragma("GCC unroll 12") for (auto& sum : sums) {     \
+    _Pragma("GCC unroll 14") for (auto& sum : sums) {     \
       LOCKSTEP_KEEP(a);                                   \
       sum = step;                                         \
       LOCKSTEP_KEEP(sum);                                 \
@@ -40,6 +41,16 @@ constexpr int64_t kChains = 12;  // Enough to hide the latency, and few enough f
 [[gnu::target("avx2")]] void Bytes256() {
   LOCKSTEP_PEAK_LOOP(__m256i, _mm256_add_epi16(sum, _mm256_maddubs_epi16(a, a)))
 }
+[[gnu::target("avx512bw")]] void Bytes512() {
+  LOCKSTEP_PEAK_LOOP(__m512i, _mm512_add_epi16(sum, _mm512_maddubs_epi16(a, a)))
+}
+[[gnu::target("avx512vnni")]] void Vnni512() {
+  LOCKSTEP_PEAK_LOOP(__m512i, _mm512_dpbusd_epi32(sum, a, a))
+}
+[[gnu::target("avx512bf16")]] void Pairs512() {
+  LOCKSTEP_PEAK_LOOP(
+      __m512, _mm512_dpbf16_ps(sum, reinterpret_cast<__m512bh>(a), reinterpret_cast<__m512bh>(a)))
+}
 
 #else
 
@@ -51,40 +62,66 @@ void Bytes128() {
 
 #endif
 
-// A word of each cache line, in several streams at once.
-void ReadAll(const std::vector<uint64_t>& words) {
-  constexpr size_t kStreams = 4;
+const std::vector<uint64_t>& FarWords() {
+  static const std::vector<uint64_t> words((size_t{1} << 26) + 4096, 1);
+  return words;
+}
+
+// A word of each cache line, in several streams at once, and with or without fetching ahead.
+template <size_t kStreams, size_t kWordsAhead>
+void ReadAll() {
+  const std::vector<uint64_t>& words = FarWords();
   const size_t part = words.size() / kStreams;
   uint64_t sum = 0;
   for (size_t i = 0; i < part; i += 8) {
-    for (size_t stream = 0; stream < kStreams; ++stream) sum += words[stream * part + i];
+#pragma GCC unroll 16
+    for (size_t stream = 0; stream < kStreams; ++stream) {
+      const uint64_t* const word = words.data() + stream * part + i;
+      if (kWordsAhead > 0) __builtin_prefetch(word + kWordsAhead, 0, 2);
+      sum += *word;
+    }
   }
   benchmark::DoNotOptimize(sum);
 }
 
+TimedTask Loop(void (*run)(), int64_t macs_per_step) {
+  return {run, static_cast<double>(macs_per_step * kChains * kPeakRounds)};
+}
+
 }  // namespace
 
-TimedTask FmaPeak() {
 #if defined(__x86_64__)
-  if (__builtin_cpu_supports("avx512f")) return {Fma512, 16 * kChains * kPeakRounds};
-  return {Fma256, 8 * kChains * kPeakRounds};
-#else
-  return {Fma128, 4 * kChains * kPeakRounds};
-#endif
+
+TimedTask FmaPeak(std::string_view isa) {
+  return isa.starts_with("avx512") ? Loop(Fma512, 16) : Loop(Fma256, 8);
 }
 
-TimedTask BytePeak() {
-#if defined(__x86_64__)
-  return {Bytes256, 32 * kChains * kPeakRounds};
-#else
-  return {Bytes128, 8 * kChains * kPeakRounds};
-#endif
+TimedTask ProductPeak(std::string_view isa) {
+  return isa == "avx512bf16" ? Loop(Pairs512, 32) : FmaPeak(isa);
 }
 
+TimedTask BytePeak(std::string_view isa) {
+  return isa == "avx512"             ? Loop(Bytes512, 64)
+         : isa.starts_with("avx512") ? Loop(Vnni512, 64)
+                                     : Loop(Bytes256, 32);
+}
+
+#else
+
+TimedTask FmaPeak(std::string_view /*isa*/) { return Loop(Fma128, 4); }
+TimedTask ProductPeak(std::string_view isa) { return FmaPeak(isa); }
+TimedTask BytePeak(std::string_view /*isa*/) { return Loop(Bytes128, 8); }
+
+#endif
+
+// Which way is fastest depends on the CPU. They take turns, and the best counts.
 TimedTask Bandwidth() {
-  constexpr size_t kWords = (size_t{1} << 27) + 4096;
-  static const std::vector<uint64_t> words(kWords, 1);
-  return {[] { ReadAll(words); }, 8 * kWords};
+  static constexpr std::array kWays = {ReadAll<4, 0>, ReadAll<4, 256>, ReadAll<1, 1024>,
+                                       ReadAll<8, 128>, ReadAll<2, 0>};
+  return {[turn = size_t{0}]() mutable { kWays[turn++ % kWays.size()](); },
+          static_cast<double>(8 * FarWords().size())};
 }
+
+void EmptyCaches() { ReadAll<4, 0>(); }
 
 }  // namespace lockstep

@@ -27,11 +27,18 @@ std::vector<double> TimeSideBySide(benchmark::State& state, const std::vector<Ti
 void AddComparison(const std::string& name, int turns,
                    const std::function<bool(benchmark::State&)>& body);
 
-// What one core can do: multiply-adds on floats and on bytes that stay in registers, with the
-// widest vectors that it has, and reading memory that is far larger than the caches.
-TimedTask FmaPeak();
-TimedTask BytePeak();
+// Reports a share of what the machine can do. One above 1 shows a wrong yardstick, and the program
+// then fails.
+void ReportShare(benchmark::State& state, const std::string& name, double share);
+
+// What one core can do with an instruction set, on values that stay in registers: fused
+// multiply-adds, whatever its products use, and multiply-adds on bytes.
+TimedTask FmaPeak(std::string_view isa);
+TimedTask ProductPeak(std::string_view isa);
+TimedTask BytePeak(std::string_view isa);
+// Reading memory that is far larger than the caches.
 TimedTask Bandwidth();
+void EmptyCaches();
 
 void AddKernelComparisons(const Knobs& knobs);
 void AddEngineComparisons(const Knobs& knobs);

@@ -1,3 +1,5 @@
+#include <cblas.h>
+
 #include <algorithm>
 
 #include "base/error.h"
@@ -19,6 +21,11 @@ int RunRaces(int argc, char** argv) {
   benchmark::AddCustomContext("commit", std::string(Commit()));
   benchmark::AddCustomContext("cpu", CpuName());
   benchmark::AddCustomContext("isa", IsaOf(knobs));
+  for (const char* const name : {"OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"}) {
+    if (ProcessEnvironment().contains(name))
+      Refuse("{} would hold OpenBLAS back; unset it, as scripts/bench-kernels does", name);
+  }
+  benchmark::AddCustomContext("openblas", openblas_get_config());
   AddKernelComparisons(knobs);
   AddEngineComparisons(knobs);
   const size_t ran = benchmark::RunSpecifiedBenchmarks();
@@ -40,6 +47,14 @@ std::vector<double> TimeSideBySide(benchmark::State& state, const std::vector<Ti
     }
   }
   return rates;
+}
+
+void ReportShare(benchmark::State& state, const std::string& name, double share) {
+  state.counters[name] = share;
+  if (share <= 1) return;
+  ++wrong_races;
+  state.SkipWithError(
+      fmt::format("{} is {:.2f}, which cannot be; is the machine busy?", name, share).c_str());
 }
 
 void AddComparison(const std::string& name, int turns,

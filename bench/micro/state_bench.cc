@@ -10,6 +10,7 @@
 #include "engine/store/folder.h"
 #include "harness/cases/case.h"
 #include "harness/subject/subject.h"
+#include "model/fingerprint.h"
 #include "model/presets.h"
 #include "model/synth.h"
 
@@ -156,18 +157,88 @@ void ReplayBlocks(const Knobs& knobs) {
   }
 }
 
+// Both stores hold unrelated prompts, which all continue the empty page.
+void Lookups(const Knobs& user) {
+  const Model model = OpenModel("toy", Revision::k1017, user);
+  for (const int64_t entries : {250, 25'000}) {
+    const ScratchFolder scratch(user.prefix_cache_dir);
+    Knobs knobs = user;
+    knobs.prefix_cache_dir = scratch.path();
+    knobs.threads = 1;
+    Sequence sequence = Engine(model.checkpoint, knobs, model.revision, {}).NewSequence();
+    const auto text = [&](int64_t i) {
+      return TokenStream{0, static_cast<uint64_t>(i)}.Tokens(model.config(), 6);
+    };
+    for (int64_t i = 0; i < entries / 2; ++i) sequence.Prompt(text(i));
+    std::array<std::vector<double>, 2> seconds;
+    for (int64_t i = 0; i < 100; ++i) {
+      for (const int64_t hit : {0, 1}) {
+        const Stopwatch stopwatch;
+        const PromptResult result = sequence.Prompt(text(hit == 1 ? i : entries + i));
+        seconds[hit].push_back(stopwatch.seconds());
+        Require(result.reused == 5 * hit, "a lookup went wrong");
+      }
+    }
+    for (std::vector<double>& times : seconds) std::ranges::sort(times);
+    const Stopwatch first;
+    Engine(model.checkpoint, knobs, model.revision, {}).NewSequence().Prompt(text(0));
+    fmt::print(
+        "{} entries: a miss with its saves {:.2f} ms, a hit {:.2f} ms, a new engine's first hit "
+        "{:.0f} ms\n",
+        WithCommas(entries), 1e3 * seconds[0][50], 1e3 * seconds[1][50], 1e3 * first.seconds());
+  }
+}
+
+// The store is given a planted state, which spares a prefill.
+void FarReplay(const Knobs& user) {
+  constexpr int64_t kTurn = 1024;
+  const ScratchFolder scratch(user.prefix_cache_dir);
+  Knobs knobs = user;
+  knobs.prefix_cache_dir = scratch.path();
+  const Model model = OpenModel("toy", Revision::k1017, knobs);
+  const Config& config = model.config();
+  const std::vector<int32_t> text = TokenStream().Tokens(config, config.max_context);
+  const int64_t start = config.max_context - (kRounds + 1) * kTurn;
+  const State planted = PlantedState(config, start, 0);
+  std::mutex turn;
+  const auto backend = MakeBackend(knobs);
+  LiveState state(config, *backend, turn);
+  state.Write(planted);
+  const Logger quiet = [](const std::string& /*line*/) {};
+  MakeStore(knobs)->KeepAnchor(
+      {{Fingerprint(*model.checkpoint, knobs.cache_dir), model.revision}, text, quiet}, state);
+  const Engine engine(model.checkpoint, knobs, model.revision, {});
+  Sequence prompted = engine.NewSequence(), fed = engine.NewSequence();
+  fed.WriteState(planted);
+  std::vector<double> shares;
+  double rate = 0;
+  for (int64_t end = start + kTurn; end <= config.max_context; end += kTurn) {
+    const Stopwatch prompting;
+    const PromptResult result = prompted.Prompt(std::span(text).first(end));
+    rate = static_cast<double>(result.computed) / prompting.seconds();
+    const Stopwatch feeding;
+    const std::vector<float> logits =
+        fed.Feed(std::span(text).subspan(end - kTurn, kTurn), Logits::kLast);
+    if (end > start + kTurn) shares.push_back(rate * feeding.seconds() / kTurn);
+    Require(logits == result.logits, "a prompt and a feed differ");
+  }
+  std::ranges::sort(shares);
+  fmt::print("toy at 1m, turns of {}: a prompt computes {:.0f} tok/s, {:.2f} of a feed's rate\n",
+             WithCommas(kTurn), rate, shares[kRounds / 2]);
+}
+
 int RunBenchmarks(std::vector<std::string> names) {
-  const std::map<std::string, void (*)(const Knobs&)> benchmarks = {{"snapshots", Snapshots},
-                                                                    {"anchors", Anchors},
-                                                                    {"memory", WorkingMemory},
-                                                                    {"blocks", ReplayBlocks}};
+  const std::map<std::string, void (*)(const Knobs&)> benchmarks = {
+      {"snapshots", Snapshots}, {"anchors", Anchors}, {"memory", WorkingMemory},
+      {"blocks", ReplayBlocks}, {"lookups", Lookups}, {"replay", FarReplay}};
   if (names.empty()) names = {"snapshots", "anchors", "memory"};
   try {
     std::vector<std::string> warnings;
     const Knobs knobs = ReadKnobs(ProcessEnvironment(), warnings);
     for (const std::string& name : names) {
       if (!benchmarks.contains(name))
-        Refuse("'{}' is none of snapshots, anchors, memory and blocks", Excerpt(name));
+        Refuse("'{}' is none of snapshots, anchors, memory, blocks, lookups and replay",
+               Excerpt(name));
     }
     for (const std::string& name : names) benchmarks.at(name)(knobs);
   } catch (const InputError& error) {

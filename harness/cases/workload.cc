@@ -20,6 +20,10 @@ constexpr double kLayerOverhead = 2.3e5;  // Norms, roundings and routing: most 
 constexpr double kTokensPerFeed = 5;
 constexpr double kTokensPerKeyScan = 8;
 
+// The reference takes a weight of this size on all cores, and long rows suit its loops.
+constexpr int64_t kLargeWeight = 1 << 20;
+constexpr double kSparedShare = 0.9;
+
 // Of a case that brings its own model, which is always small.
 constexpr double kOwnModelWork = 3e9;
 
@@ -47,6 +51,7 @@ Workload::Workload(const Checkpoint& checkpoint) : config_(checkpoint.config()) 
                              ? m.rows * m.cols * c.experts_per_token / c.experts
                              : m.rows * m.cols;
     token_work_ += static_cast<double>(used);
+    if (m.rows * m.cols >= kLargeWeight) spared_work_ += kSparedShare * static_cast<double>(used);
   });
   const auto attention = static_cast<double>(2 * (c.window + c.index_topk) * c.heads * c.head_dim);
   token_work_ += static_cast<double>(c.layer_count()) * (attention + kLayerOverhead);
@@ -66,7 +71,7 @@ double Workload::OfIndexer(int64_t position, int64_t layers) const {
 
 double Workload::OfReference(int64_t start, int64_t count) const {
   return static_cast<double>(count) *
-         (token_work_ +
+         (token_work_ - spared_work_ +
           kReferenceIndexWeight * OfIndexer(start + count / 2, config_.layer_count()));
 }
 

@@ -23,6 +23,7 @@ class Workload {
 
   const Config& config_;
   double token_work_ = 0;
+  double spared_work_ = 0;  // The part of that which the reference gains on large weights.
 };
 
 // How long a subject may stay silent over this much work before it counts as hung: hundreds of

@@ -1,10 +1,8 @@
 #include "kernels/cpu/cpu_backend.h"
 
-#include <fmt/format.h>
-#include <sched.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
-#include <thread>
 
 #include "base/error.h"
 #include "kernels/cpu/kernels.h"
@@ -44,12 +42,6 @@ std::vector<std::string> AvailableIsas() {
   std::vector<std::string> names;
   for (const cpu::Isa& isa : cpu::SupportedIsas()) names.emplace_back(isa.name);
   return names;
-}
-
-int64_t AvailableCores() {
-  cpu_set_t cores;
-  if (sched_getaffinity(0, sizeof(cores), &cores) == 0) return CPU_COUNT(&cores);
-  return std::max(1U, std::thread::hardware_concurrency());
 }
 
 std::unique_ptr<Backend> MakeCpuBackend(const std::string& isa, int64_t threads) {

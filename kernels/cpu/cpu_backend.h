@@ -6,15 +6,13 @@
 #include <string>
 #include <vector>
 
+#include "base/system.h"
 #include "kernels/backend.h"
 
 namespace lockstep {
 
 // Of avx512, avx2, neon and scalar, those that this build and this CPU can run, best first.
 std::vector<std::string> AvailableIsas();
-
-// The cores that this process may use.
-int64_t AvailableCores();
 
 // `isa` is "best" or one of AvailableIsas().
 std::unique_ptr<Backend> MakeCpuBackend(const std::string& isa, int64_t threads);

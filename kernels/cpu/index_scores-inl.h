@@ -63,6 +63,7 @@ struct KeyTile {
   int64_t capacity;  // In keys.
   float* dots;
   float* scores;
+  bool vnni;
 
   KeyGroup* Run(int64_t group) const { return data + group * (capacity / kLanes); }
 };
@@ -79,6 +80,7 @@ HWY_INLINE void UnpackKeyGroup(const std::array<const uint8_t*, kLanes>& rows, i
 struct HeldGroup {
   explicit HeldGroup(const QueryGroup& group) : query(group) {}
 
+  template <bool kVnni>
   HWY_INLINE Vec WholeDots(const KeyGroup& keys) const {
     const auto* const q = reinterpret_cast<const int8_t*>(query.words.data());
     const auto* const k = reinterpret_cast<const uint8_t*>(keys.words.data());
@@ -157,7 +159,21 @@ struct HeldGroup {
   }
 
   // Exact: a 16-bit sum stays within 16 x 24 x 12.
+  template <bool kVnni>
   HWY_INLINE Vec WholeDots(const KeyGroup& keys) const {
+#if HWY_TARGET == HWY_AVX3
+    if constexpr (kVnni) {
+      auto whole = correction;
+#pragma GCC unroll 8
+      for (size_t w = 0; w < kWords; ++w) {
+        // Highway 1.0.3 has no such operation, so the compiler is not told of it.
+        asm("vpdpbusd %2, %1, %0"
+            : "+v"(whole.raw)
+            : "v"(hn::Load(kU32, keys.words[w].data()).raw), "v"(words[w].raw));
+      }
+      return hn::ConvertTo(kF, whole);
+    }
+#endif
     const auto product = [&](size_t w) HWY_ATTR {
       return MultiplyPairs(hn::BitCast(kU8, hn::Load(kU32, keys.words[w].data())), words[w]);
     };
@@ -223,7 +239,7 @@ HWY_NOINLINE void UnpackKeys(const op::PackedIn keys, int64_t count, const RowOf
 }
 
 // Adds one group to the head's dot products. After its last group, adds the head to the scores.
-template <bool kFirst, bool kLast>
+template <bool kVnni, bool kFirst, bool kLast>
 HWY_INLINE void ScoreGroup(const QueryGroup& query, const KeyGroup* keys, int64_t count,
                            float* dots, float* scores) {
   const HeldGroup held(query);
@@ -232,7 +248,7 @@ HWY_INLINE void ScoreGroup(const QueryGroup& query, const KeyGroup* keys, int64_
 
 #pragma GCC unroll 2
   for (int64_t j = 0; j < count; j += kLanes, ++keys) {
-    const Vec dot = Fma(held.WholeDots(*keys), hn::Mul(Load(keys->scales.data()), unit),
+    const Vec dot = Fma(held.WholeDots<kVnni>(*keys), hn::Mul(Load(keys->scales.data()), unit),
                         kFirst ? hn::Zero(kF) : Load(dots + j));
     kLast ? Store(Fma(weight, hn::Max(dot, hn::Zero(kF)), Load(scores + j)), scores + j)
           : Store(dot, dots + j);
@@ -240,22 +256,29 @@ HWY_INLINE void ScoreGroup(const QueryGroup& query, const KeyGroup* keys, int64_
 }
 
 // Gives the tile the scores, from these heads, of `count` keys from `first` on, in whole vectors.
-inline HWY_NOINLINE void ScoreKeys(std::span<const QueryGroup> heads, const KeyTile tile,
-                                   int64_t first, int64_t count) {
+template <bool kVnni>
+HWY_NOINLINE void ScoreKeysWith(std::span<const QueryGroup> heads, const KeyTile tile,
+                                int64_t first, int64_t count) {
   float* const scores = tile.scores + first;
   for (int64_t j = 0; j < count; j += kLanes) Store(hn::Zero(kF), scores + j);
   const int64_t last = tile.groups - 1;
   for (auto query = heads.begin(); query != heads.end(); query += tile.groups) {
     const auto keys = [&](int64_t g) { return tile.Run(g) + first / kLanes; };
     if (last == 0) {
-      ScoreGroup<true, true>(*query, keys(0), count, tile.dots, scores);
+      ScoreGroup<kVnni, true, true>(*query, keys(0), count, tile.dots, scores);
       continue;
     }
-    ScoreGroup<true, false>(*query, keys(0), count, tile.dots, scores);
+    ScoreGroup<kVnni, true, false>(*query, keys(0), count, tile.dots, scores);
     for (int64_t g = 1; g < last; ++g)
-      ScoreGroup<false, false>(query[g], keys(g), count, tile.dots, scores);
-    ScoreGroup<false, true>(query[last], keys(last), count, tile.dots, scores);
+      ScoreGroup<kVnni, false, false>(query[g], keys(g), count, tile.dots, scores);
+    ScoreGroup<kVnni, false, true>(query[last], keys(last), count, tile.dots, scores);
   }
+}
+
+HWY_INLINE void ScoreKeys(std::span<const QueryGroup> heads, const KeyTile tile, int64_t first,
+                          int64_t count) {
+  (tile.vnni ? ScoreKeysWith<HWY_TARGET == HWY_AVX3> : ScoreKeysWith<false>)(heads, tile, first,
+                                                                             count);
 }
 
 }  // namespace lockstep::cpu::HWY_NAMESPACE

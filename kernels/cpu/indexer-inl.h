@@ -11,6 +11,7 @@
 #include <memory>
 
 #include "kernels/cpu/best-inl.h"
+#include "kernels/cpu/extensions.h"
 #include "kernels/cpu/index_scores-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -85,10 +86,11 @@ HWY_INLINE void ForEachAbove(const float* scores, int64_t first, int64_t count, 
 // Picks for a batch of queries. It holds one thread's scratch memory.
 class Picker {
  public:
-  Picker(const op::Pick& o, int64_t batch, Scratch& scratch)
+  Picker(const op::Pick& o, int64_t batch, bool vnni, Scratch& scratch)
       : o_(o),
         heads_(o.head_weights.width),
         makes_candidates_(o.mode == op::Pick::Candidates::kMake) {
+    tile_.vnni = vnni;
     tile_.groups = o.key_dim / kGroup;
     tile_.capacity = RoundUp(DivideUp(16384, o.key_dim), kSpan);  // Half a first-level cache.
     tile_.data = scratch.Take<KeyGroup>(tile_.capacity / kLanes * tile_.groups);
@@ -224,7 +226,7 @@ class Picker {
   Query* queries_;
 };
 
-inline void Run(const op::Pick& o, ThreadPool& pool) {
+inline void Run(const op::Pick& o, Extensions extensions, ThreadPool& pool) {
   const int64_t queries = o.picks.count;
   if (queries == 0) return;
   const int64_t keys = o.mode == op::Pick::Candidates::kUse ? o.candidates.width * o.block_size
@@ -234,7 +236,8 @@ inline void Run(const op::Pick& o, ThreadPool& pool) {
   const int64_t threads = std::min(pool.threads(), pool.TasksFor(queries * work));
   const int64_t batch = DivideUp(queries, RoundUp(DivideUp(queries, kQueryBatch), threads));
   pool.ForEach(DivideUp(queries, batch), [&](int64_t i, Scratch& scratch) HWY_ATTR {
-    Picker(o, batch, scratch).Pick(i * batch, std::min(batch, queries - i * batch));
+    Picker(o, batch, extensions.vnni, scratch)
+        .Pick(i * batch, std::min(batch, queries - i * batch));
   });
 }
 

@@ -21,9 +21,18 @@
 
 namespace lockstep::cpu::HWY_NAMESPACE {
 
-void RunOp(const op::Op& operation, ThreadPool& pool) {
-  std::visit([&](const auto& o) { Run(o, pool); }, operation);
+template <typename Op>
+void Run(const Op& o, Extensions /*unused*/, ThreadPool& pool) {
+  Run(o, pool);
 }
+
+void RunWith(const op::Op& operation, Extensions extensions, ThreadPool& pool) {
+  std::visit([&](const auto& o) { Run(o, extensions, pool); }, operation);
+}
+
+void RunOp(const op::Op& operation, ThreadPool& pool) { RunWith(operation, {}, pool); }
+void RunOpWithVnni(const op::Op& o, ThreadPool& pool) { RunWith(o, {true, false}, pool); }
+void RunOpWithBf16(const op::Op& o, ThreadPool& pool) { RunWith(o, {true, true}, pool); }
 
 }  // namespace lockstep::cpu::HWY_NAMESPACE
 
@@ -37,6 +46,10 @@ std::vector<Isa> SupportedIsas() {
   const auto add = [&](int64_t target, std::string_view name, RunFunction run) {
     if (run != nullptr && (supported & target) != 0) isas.push_back({name, run});
   };
+  const Extensions extensions = SupportedExtensions();
+  if (extensions.bf16) add(HWY_AVX3, "avx512bf16", HWY_CHOOSE_AVX3(RunOpWithBf16));
+  if (extensions.vnni) add(HWY_AVX3, "avx512vnni", HWY_CHOOSE_AVX3(RunOpWithVnni));
+  if (!Bf16IsFast()) std::ranges::reverse(isas);
   add(HWY_AVX3, "avx512", HWY_CHOOSE_AVX3(RunOp));
   add(HWY_AVX2, "avx2", HWY_CHOOSE_AVX2(RunOp));
   add(HWY_NEON, "neon", HWY_CHOOSE_NEON(RunOp));

@@ -36,7 +36,10 @@ class KernelTest : public testing::TestWithParam<std::string> {
     return values;
   }
 
-  void ExpectProduct(Matrix weight, int64_t tokens) {
+  using Change =
+      std::function<void(std::span<uint8_t> values, std::span<uint8_t> scales, std::span<float> x)>;
+
+  void ExpectProduct(Matrix weight, int64_t tokens, const Change& change = nullptr) {
     // One byte off, as tensors in a file may be.
     std::vector<uint8_t> bytes = SyntheticWeight("w.weight", weight, 1);
     bytes.insert(bytes.begin(), 0);
@@ -44,6 +47,9 @@ class KernelTest : public testing::TestWithParam<std::string> {
     weight.scales = weight.values + weight.value_bytes();
     std::vector<float> x = Draw(tokens * weight.cols);
     if (weight.quantised()) QuantiseRow(Quantiser::kQ8, x);
+    if (change)
+      change(std::span(bytes).subspan(1, weight.value_bytes()),
+             std::span(bytes).subspan(1 + weight.value_bytes()), x);
     std::vector<float> got(tokens * weight.rows, kNan);
     backend_->Run(op::Product{weight, 1, false, RowsOf(x, weight.cols), RowsOf(got, weight.rows)});
     std::vector<float> expected(got.size());
@@ -70,6 +76,47 @@ TEST_P(KernelTest, ProductsHaveOneOrderAtEveryTail) {
     ExpectProduct({format, 35, 64}, 200);
     ExpectProduct({format, 5, 5152}, 1);
     ExpectProduct({format, 5, 5152}, 17);
+  }
+}
+
+TEST_P(KernelTest, ProductsInWholeBandsHaveThatOrderWithEveryCode) {
+  for (const Format format : {Format::kF32, Format::kBf16, Format::kFp8, Format::kFp4}) {
+    const auto every_code = [&](auto values, auto /*scales*/, auto x) {
+      for (float& value : x) value = Bf(value);
+      for (uint8_t& code : Matrix{format}.quantised() ? values : values.first(0)) {
+        code = static_cast<uint8_t>(random_.Below(256));
+        if (format == Format::kFp8 && (code & 0x7F) == 0x7F) code &= 0x80;
+      }
+    };
+    for (const int64_t tokens : {1, 2, 3, 4, 5, 7, 25})
+      ExpectProduct({format, 8 * random_.Between(1, 9), 64 * random_.Between(1, 40)}, tokens,
+                    every_code);
+    ExpectProduct({format, 8, 8192}, 44, every_code);  // More of x than is taken at once.
+  }
+}
+
+TEST_P(KernelTest, ProductsKeepSubnormalsAndTheLastBitsOfX) {
+  for (const Format format : {Format::kBf16, Format::kFp8, Format::kFp4}) {
+    for (const auto& exponents : {std::pair{-41, -40},
+                                  {-42, -90},
+                                  {-100, -30},
+                                  {-127, 20},
+                                  {20, -130},
+                                  {41, 45},
+                                  {42, 0},
+                                  {0, 60}}) {
+      const auto rescale = [&](auto values, auto scales, auto x) {
+        std::ranges::fill(scales.last(scales.size() / 2), 127 + exponents.first);
+        for (size_t i = values.size() / 2; format == Format::kBf16 && i < values.size(); i += 2)
+          values[i + 1] = (127 + exponents.first) / 2;
+        for (float& value : x) value = Bf(std::ldexp(value, exponents.second));
+      };
+      for (const int64_t tokens : {1, 4}) ExpectProduct({format, 64, 128}, tokens, rescale);
+    }
+    ExpectProduct({format, 64, 128}, 4, [](auto /*values*/, auto /*scales*/, auto x) {
+      for (float& value : x) value = Bf(value);
+      x.back() = 1 + 0x1p-9F;
+    });
   }
 }
 

@@ -191,28 +191,6 @@ HWY_INLINE void SortByStride(const float* x, int64_t cols, int64_t steps, float*
     to[k % kStrides * apart + k / kStrides] = k < cols ? x[k] : -0.F;
 }
 
-// Brings the next block's weights nearer, a little with each tile.
-class Fetcher {
- public:
-  Fetcher(const ProductTask& t, int64_t first, int64_t turns) {
-    if (first >= t.y.width) return;
-    next_ = t.weight->RowValues(t.first_output + first);
-    end_ = next_ + std::min(kBlockOutputs, t.y.width - first) * t.weight->row_bytes();
-    each_ = DivideUp(end_ - next_, turns);
-  }
-
-  HWY_INLINE void Some() {
-    for (const uint8_t* const until = next_ + std::min(each_, end_ - next_); next_ < until;
-         next_ += 64)
-      __builtin_prefetch(next_, 0, 1);
-  }
-
- private:
-  const uint8_t* next_ = nullptr;
-  const uint8_t* end_ = nullptr;
-  int64_t each_ = 0;
-};
-
 template <Format kFormat>
 void MultiplyLongRows(const ProductTask& t, Scratch& scratch) {
   const Slicer<kFormat> slicer(
@@ -232,7 +210,9 @@ void MultiplyLongRows(const ProductTask& t, Scratch& scratch) {
   for (int64_t first = 0, apart = 0; first < t.y.width; first += kBlockOutputs) {
     const int64_t outputs = std::min(kBlockOutputs, t.y.width - first);
     slicer.Turn(first, RoundUp(outputs, kPanelOutputs) / kStrip);
-    Fetcher fetcher(t, first + kBlockOutputs, kStrides * tiles * DivideUp(outputs, kPair));
+    Fetcher fetcher(t.weight->RowValues(t.first_output + first + outputs),
+                    std::min(kBlockOutputs, t.y.width - first - outputs) * t.weight->row_bytes(),
+                    kStrides * tiles * DivideUp(outputs, kPair));
     for (uint64_t pass = 0; pass < kStrides; ++pass) {
       const float* const x = sorted + kPassOrder[pass] * pass_floats;
       float* halves = all_halves;

@@ -10,6 +10,8 @@
 #include <vector>
 
 #include "base/error.h"
+#include "kernels/cpu/bf16_pairs-inl.h"
+#include "kernels/cpu/extensions.h"
 #include "kernels/cpu/few_rows-inl.h"
 #include "kernels/cpu/many_rows-inl.h"
 
@@ -18,8 +20,24 @@ namespace lockstep::cpu::HWY_NAMESPACE {
 
 inline constexpr int64_t kTaskRows = 43 * kTileRows;
 
+// With more rows of floats than this, transposing the weights pays.
+inline constexpr int64_t kMostSlicedRows = 24;
+
 template <Format kFormat>
-void Multiply(const ProductTask& t, Scratch& scratch) {
+void Multiply(const ProductTask& t, [[maybe_unused]] Extensions extensions, Scratch& scratch) {
+#if HWY_TARGET == HWY_AVX3
+  if constexpr (kFormat != Format::kF32) {
+    // A few rows of bfloat16 weights wait for memory, and testing their range would only add to
+    // that.
+    const bool pays = kFormat != Format::kBf16 || t.y.count > kMostFewRows;
+    if (extensions.bf16 && pays && MultiplySliced<Bf16Operands<kFormat>>(t, scratch)) return;
+  }
+#endif
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+  if (t.y.count > kMostFewRows && t.y.count <= kMostSlicedRows &&
+      MultiplySliced<FloatOperands<kFormat>>(t, scratch))
+    return;
+#endif
   if (t.y.count <= kMostFewRows && t.weight->cols % kGroup == 0) {
     MultiplyFewRows<kFormat>(t, scratch.Take<float>(t.y.count * t.weight->cols));
   } else {
@@ -28,7 +46,8 @@ void Multiply(const ProductTask& t, Scratch& scratch) {
 }
 
 // Cuts the products into tasks, by rows and then by outputs, and runs them.
-inline void RunProducts(std::span<const ProductTask> products, ThreadPool& pool) {
+inline void RunProducts(std::span<const ProductTask> products, Extensions extensions,
+                        ThreadPool& pool) {
   int64_t work = 0;
   int64_t row_blocks = 0;
   for (const ProductTask& p : products) {
@@ -56,13 +75,13 @@ inline void RunProducts(std::span<const ProductTask> products, ThreadPool& pool)
     scratch.Clear();
     switch (task.weight->format) {
       case Format::kF32:
-        return Multiply<Format::kF32>(task, scratch);
+        return Multiply<Format::kF32>(task, extensions, scratch);
       case Format::kBf16:
-        return Multiply<Format::kBf16>(task, scratch);
+        return Multiply<Format::kBf16>(task, extensions, scratch);
       case Format::kFp4:
-        return Multiply<Format::kFp4>(task, scratch);
+        return Multiply<Format::kFp4>(task, extensions, scratch);
       default:
-        return Multiply<Format::kFp8>(task, scratch);
+        return Multiply<Format::kFp8>(task, extensions, scratch);
     }
   };
   // Small products stay on one thread, however many there are.
@@ -73,7 +92,7 @@ inline void RunProducts(std::span<const ProductTask> products, ThreadPool& pool)
   });
 }
 
-inline void Run(const op::Product& o, ThreadPool& pool) {
+inline void Run(const op::Product& o, Extensions extensions, ThreadPool& pool) {
   LOCKSTEP_ASSERT(o.x.count == o.y.count && o.x.width == o.groups * o.weight.cols &&
                   o.y.width == o.weight.rows);
   if (o.y.count == 0) return;
@@ -84,10 +103,10 @@ inline void Run(const op::Product& o, ThreadPool& pool) {
                         o.x.Columns(g * o.weight.cols, o.weight.cols), nullptr,
                         o.y.Columns(g * outputs, outputs)});
   }
-  RunProducts(products, pool);
+  RunProducts(products, extensions, pool);
 }
 
-inline void Run(const op::ExpertProduct& o, ThreadPool& pool) {
+inline void Run(const op::ExpertProduct& o, Extensions extensions, ThreadPool& pool) {
   std::vector<ProductTask> products;
   products.reserve(std::min(o.bounds.count, o.y.count));
   for (int64_t e = 0; e + 1 < o.bounds.count; ++e) {
@@ -98,7 +117,7 @@ inline void Run(const op::ExpertProduct& o, ThreadPool& pool) {
     products.push_back({&o.weights[e], 0, true, indexed ? o.x : o.x.From(first),
                         indexed ? o.x_index + first : nullptr, o.y.From(first).First(count)});
   }
-  RunProducts(products, pool);
+  RunProducts(products, extensions, pool);
 }
 
 }  // namespace lockstep::cpu::HWY_NAMESPACE

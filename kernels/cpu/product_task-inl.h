@@ -33,6 +33,29 @@ struct ProductTask {
   }
 };
 
+// Brings the next weights nearer, a little in each of some turns.
+class Fetcher {
+ public:
+  Fetcher(const uint8_t* from, int64_t bytes, int64_t turns)
+      : next_(from), each_(DivideUp(bytes, turns)) {}
+
+  HWY_INLINE void Some() {
+    for (int64_t i = 0; i < each_; i += 64) __builtin_prefetch(next_ + i, 0, 1);
+    next_ += each_;
+  }
+
+  // For an inner loop, whose turns are at most about two cache lines apart.
+  HWY_INLINE void Line() {
+    __builtin_prefetch(next_, 0, 2);
+    if (kLanes == 16) __builtin_prefetch(next_ + 64, 0, 2);
+    next_ += each_;
+  }
+
+ private:
+  const uint8_t* next_;
+  int64_t each_;
+};
+
 }  // namespace lockstep::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
