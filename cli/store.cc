@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/units.h"
 #include "cli/command.h"
+#include "engine/store/index.h"
 #include "engine/store/upkeep.h"
 
 namespace lockstep::cli {
@@ -92,8 +93,10 @@ Verdict CleanStore(const StoreFolder& folder, bool all, bool evict) {
     for (const auto& entry : std::exchange(listing.entries, {})) folder.Remove(entry.first);
   }
   CollectGarbage(folder, listing);
-  if (evict) folder.Evict(listing, {});
-  fmt::print("{}: from {} to {}\n", folder.path().string(), before, Amount(listing));
+  StoreIndex index;
+  index.Refresh(folder);
+  if (evict) index.Evict(folder, {});
+  fmt::print("{}: from {} to {}\n", folder.path().string(), before, Amount(index.listing()));
   return Verdict::kPass;
 }
 

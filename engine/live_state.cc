@@ -107,6 +107,7 @@ void LiveState::EndChange(int64_t position, std::vector<int32_t> recent, int64_t
   history_.assign(recent.end() - std::min(position, config_.ngram - 1), recent.end());
   recent_ = std::move(recent);
   position_ = position;
+  while (!held_pages_.empty() && held_pages_.back().end > position) held_pages_.pop_back();
   rejectable_ = rejectable;
   whole_ = true;
 }
@@ -171,9 +172,12 @@ void LiveState::Write(const State& state) {
   WriteDraftRows(rows);
 }
 
-void LiveState::Write(int64_t position, std::span<const StoredPiece> parts) {
+void LiveState::Write(int64_t position, std::span<const StoredPiece> parts, int64_t kept_pages) {
   std::vector<int32_t> history;
   int64_t total_bytes = 0;
+  for (const Piece& piece :
+       StatePieces(config_, kept_pages > 0 ? held_pages_.at(kept_pages - 1).end : 0))
+    total_bytes += piece.grows() ? piece.bytes() : 0;
   for (const auto& [piece, bytes] : parts) {
     LOCKSTEP_ASSERT(piece.bytes() == std::ssize(bytes));
     total_bytes += piece.bytes();
@@ -184,6 +188,7 @@ void LiveState::Write(int64_t position, std::span<const StoredPiece> parts) {
   Commit(position);
 
   whole_ = false;
+  held_pages_.resize(kept_pages);
   for (const auto& [piece, bytes] : parts) {
     if (piece.kind != PieceKind::kTokens) Upload(*caches_, piece, bytes);
   }

@@ -8,12 +8,20 @@
 #include <span>
 #include <vector>
 
+#include "base/digest.h"
 #include "engine/caches.h"
 #include "engine/graphs.h"
 #include "engine/plan.h"
 #include "model/state.h"
 
 namespace lockstep {
+
+// A page of the prefix cache's store whose rows a state holds, and when its file was written.
+struct HeldPage {
+  Digest key;
+  int64_t end;
+  int64_t written_ns;
+};
 
 // It needs no weights. A change that throws leaves it as it was.
 class LiveState {
@@ -35,6 +43,10 @@ class LiveState {
   int64_t max_reject() const { return max_reject_; }
   // How many of the last positions have context rows.
   int64_t context_rows() const;
+
+  // The store notes here which pages it need not read again. They begin at position 0, and are
+  // dropped when their rows may change.
+  std::vector<HeldPage>& held_pages() const { return held_pages_; }
 
   // Throws an InputError during a change, and after one that the back end failed in.
   void DemandWhole() const;
@@ -76,9 +88,9 @@ class LiveState {
   State Read() const;
   std::vector<uint8_t> ReadDraftRows() const;
 
-  // Replaces the state. Together, `parts` must be all of one at `position`. The first two leave
-  // no context rows.
-  void Write(int64_t position, std::span<const StoredPiece> parts);
+  // Replaces the state. Together, `parts` must be all of one at `position`, but for the rows of the
+  // first `kept_pages` held pages. The first two leave no context rows.
+  void Write(int64_t position, std::span<const StoredPiece> parts, int64_t kept_pages = 0);
   void Write(int64_t position, std::span<const Bytes> pieces);
   void Write(const State& state);
   void WriteDraftRows(Bytes rows);
@@ -101,6 +113,7 @@ class LiveState {
   int64_t rejectable_ = 0;
   std::vector<int32_t> recent_;  // The history, after those tokens that a rollback may bring back.
   std::vector<int32_t> history_;
+  mutable std::vector<HeldPage> held_pages_;
   bool whole_ = true;  // False during a change, and if the back end itself failed in one.
 };
 

@@ -31,17 +31,17 @@ class FileStore final : public Store {
   }
 
   PrefixMatch Resume(const PrefixRequest& request, int64_t most, LiveState& state) override {
-    state.Reset();
     try {
       const StoreFolder folder(knobs_);
-      const Listing listing = folder.List();
+      const std::scoped_lock guard(index_mutex_);
+      index_.Refresh(folder);
       if (!opened_.exchange(true)) {
         request.log(fmt::format("[prefix-tmpfs] LOAD-DONE entries={} ram={} budget={} dir={}",
-                                WithCommas(std::ssize(listing.entries)), LogSize(listing.bytes()),
-                                LogSize(folder.budget_bytes()),
+                                WithCommas(std::ssize(index_.listing().entries)),
+                                LogSize(index_.bytes()), LogSize(folder.budget_bytes()),
                                 Excerpt(folder.path().string(), 999)));
       }
-      return LookUp(folder, listing, request, most, state);
+      return LookUp(folder, index_, request, most, state);
     } catch (const InputError& error) {
       request.log(fmt::format("[prefix-tmpfs] LOAD-FAILED {}", error.what()));
       state.Reset();
@@ -60,17 +60,21 @@ class FileStore final : public Store {
  private:
   void Keep(const PrefixRequest& request, EntryKind kind, const LiveState& state) {
     try {
+      const double wait = request.hurried ? kHurriedLockWaitSeconds : kLockWaitSeconds;
       // A holder of the lock that is stuck is waited for once, until a save gets through again.
-      if (KeepEntry(StoreFolder(knobs_), request, kind, state, stuck_ ? 0 : kLockWaitSeconds))
+      if (KeepEntry(StoreFolder(knobs_), index_, index_mutex_, request, kind, state,
+                    stuck_ ? 0 : wait))
         stuck_ = false;
     } catch (const InputError& error) {
-      stuck_ = dynamic_cast<const StoreBusy*>(&error) != nullptr;
+      stuck_ = dynamic_cast<const StoreBusy*>(&error) != nullptr && (stuck_ || !request.hurried);
       request.log(fmt::format("[prefix-tmpfs] NOT-SAVED {}={} {}", Name(kind),
                               WithCommas(state.position()), error.what()));
     }
   }
 
   Knobs knobs_;
+  std::mutex index_mutex_;
+  StoreIndex index_;
   std::atomic<bool> opened_ = false;
   std::atomic<bool> stuck_ = false;
 };

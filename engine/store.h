@@ -23,6 +23,7 @@ struct PrefixRequest {
   SnapshotOwner owner;
   std::span<const int32_t> prompt;
   const Logger& log;
+  bool hurried = false;  // Others wait for it, so it does not wait long for another process.
 };
 
 // Any number of threads may use one.

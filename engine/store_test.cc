@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "engine/test_stores.h"
+#include "model/fingerprint.h"
 
 namespace lockstep {
 namespace {
@@ -112,6 +113,53 @@ TEST_F(StoreTest, EvictsWhatWasUsedLongestAgoAndKeepsToItsBudget) {
   EXPECT_THAT(log_, HasSubstr("DSV41_PREFIX_CACHE_GB allows"));
   EXPECT_EQ(Files(), before);
   EXPECT_TRUE(before.contains(folder().path() / "notes.txt"));
+}
+
+// Each of two engines has an index, which the other's saves and evictions must reach.
+TEST_F(StoreTest, LongLivedEnginesFindInALargeStoreWhatANewOneFinds) {
+  knobs_.guard_tokens = 1;
+  knobs_.anchors_per_prompt = 1;
+  std::array sequences = {Start(), Start()};
+  std::vector<Tokens> prompts;
+  for (int i = 0; i < 150; ++i) sequences[i % 2].Prompt(prompts.emplace_back(SomeTokens(4, i)));
+  for (int i = 0; i < 150; i += 7) EXPECT_EQ(sequences[(i + 1) % 2].Prompt(prompts[i]).reused, 3);
+
+  knobs_.prefix_cache_gb = std::ldexp(folder().List().bytes() / 2, -30);
+  Ask(SomeTokens(9, 999));
+  EXPECT_LE(folder().List().bytes(), folder().budget_bytes());
+  EXPECT_EQ(sequences[0].Prompt(SomeTokens(9, 999)).reused, 8);
+  EXPECT_EQ(sequences[0].Prompt(prompts[7]).reused, 3);
+  EXPECT_EQ(sequences[0].Prompt(prompts[1]).reused, 0);
+  remove_all(folder().path());
+  for (const int64_t reused : {0, 3}) EXPECT_EQ(sequences[1].Prompt(prompts[7]).reused, reused);
+}
+
+TEST_F(StoreTest, PagesThatTheSequenceHoldsAreNotReadAgainUnlessTheirFilesChange) {
+  const Tokens trunk = SomeTokens(2400);
+  Sequence sequence = Start();
+  const auto reused_of = [&](const Tokens& prompt) {
+    const PromptResult result = sequence.Prompt(prompt);
+    EXPECT_EQ(result.logits, Cold(prompt).first);
+    EXPECT_TRUE(sequence.ReadState() == Cold(prompt).second);
+    return result.reused;
+  };
+  reused_of(trunk);
+  EXPECT_EQ(reused_of(Branch(trunk, 1500, 2400, 1)), 1120);
+  EXPECT_EQ(reused_of(trunk), 2144);
+  sequence.WriteState(Cold(Branch(trunk, 1500, 2400, 1)).second);
+  EXPECT_EQ(reused_of(trunk), 2144);
+
+  // Damage that keeps the file's size and time shows whether it is read.
+  const SnapshotOwner owner{Fingerprint(*checkpoint_, {}), Revision::k1017};
+  const Path page = folder().path() / Chain(owner, trunk).Page(1).FileName();
+  std::string content = ContentOf(page);
+  const auto written = last_write_time(page);
+  content.back() ^= 1;
+  WriteFile(page, content);
+  last_write_time(page, written);
+  EXPECT_EQ(reused_of(trunk), 2144);
+  last_write_time(page, written + std::chrono::seconds(1));
+  EXPECT_LT(reused_of(trunk), 2048);
 }
 
 TEST_F(StoreTest, AWriteThatFailsLosesNothingAndLeavesNothing) {

@@ -50,7 +50,9 @@ class Chain {
 
   // The parent of all entries that start at page `page`, up to the number of whole pages.
   const Digest& ParentAt(int64_t page) const { return parents_[page]; }
-  EntryName Page(int64_t page) const { return NameOf(EntryKind::kPage, (page + 1) * kPageTokens); }
+  EntryName Page(int64_t page) const {
+    return {parents_[page], parents_[page + 1], (page + 1) * kPageTokens, EntryKind::kPage};
+  }
   EntryName NameOf(EntryKind kind, int64_t end) const;
   std::span<const int32_t> TokensOf(const EntryName& name) const {
     return tokens_.subspan(name.start(), name.end - name.start());

@@ -12,6 +12,7 @@
 
 #include "base/error.h"
 #include "base/stopwatch.h"
+#include "base/system.h"
 
 namespace lockstep {
 namespace {
@@ -52,20 +53,22 @@ Listing::Range Listing::Children(const Digest& key) const {
 
 std::vector<EntryName> Listing::AnchorsAlong(const Chain& chain, int64_t page, int64_t most) const {
   std::vector<EntryName> anchors;
+  int64_t seen = 0;
   for (const auto& [name, facts] : Children(chain.ParentAt(page))) {
-    if (name.kind == EntryKind::kAnchor && name.end <= most &&
+    if (++seen > kPageTokens / 8) break;
+    if (name.kind == EntryKind::kAnchor && name.end <= most && name.start() == page * kPageTokens &&
         name == chain.NameOf(name.kind, name.end))
       anchors.push_back(name);
   }
-  return anchors;
-}
-
-std::map<Digest, EntryName> Listing::Pages() const {
-  std::map<Digest, EntryName> pages;
-  for (const auto& [name, facts] : entries) {
-    if (name.kind == EntryKind::kPage) pages.emplace(name.key, name);
+  if (seen <= kPageTokens / 8) return anchors;
+  // With so many, it is quicker to try each position.
+  anchors.clear();
+  for (int64_t end = std::max<int64_t>(page * kPageTokens, 1);
+       end <= std::min(most, (page + 1) * kPageTokens - 1); ++end) {
+    const EntryName name = chain.NameOf(EntryKind::kAnchor, end);
+    if (entries.contains(name)) anchors.push_back(name);
   }
-  return pages;
+  return anchors;
 }
 
 Path StoreFolder::PathFor(const Knobs& knobs) {
@@ -104,20 +107,29 @@ Listing StoreFolder::List() const {
   Listing listing;
   const OpenFolder folder = Open(path_);
   while (const dirent* const file = readdir(folder.get())) {
-    const std::string_view file_name = file->d_name;
-    struct stat status {};
-    if (file_name == "." || file_name == ".." ||
-        fstatat(dirfd(folder.get()), file->d_name, &status, AT_SYMLINK_NOFOLLOW) != 0) {
-      continue;
-    }
+    const std::string file_name = file->d_name;
+    const std::optional<EntryFacts> facts = FactsOf(file_name);
+    if (file_name == "." || file_name == ".." || !facts) continue;
     if (const std::optional<EntryName> name = EntryName::Parse(file_name)) {
-      listing.entries[*name] = {status.st_size,
-                                status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec};
+      listing.entries[*name] = *facts;
     } else {
       (NewFile::IsDraft(file_name) ? listing.drafts : listing.others).push_back(path_ / file_name);
     }
   }
   return listing;
+}
+
+bool StoreFolder::HasMoreFilesThan(size_t count) const {
+  const OpenFolder folder = Open(path_);
+  size_t seen = 0;
+  while (seen <= count && readdir(folder.get()) != nullptr) ++seen;
+  return seen > count;
+}
+
+std::optional<EntryFacts> StoreFolder::FactsOf(const std::string& file_name) const {
+  struct stat status {};
+  if (lstat((path_.native() + '/' + file_name).c_str(), &status) != 0) return std::nullopt;
+  return EntryFacts{status.st_size, ModifiedNs(status)};
 }
 
 StoreFolder::Lock StoreFolder::TakeLock(double wait_seconds) const {
@@ -142,26 +154,6 @@ void StoreFolder::Remove(const EntryName& name) const {
   std::error_code error;
   remove(path_ / name.FileName(), error);
   if (error) Refuse("{}: cannot remove: {}", (path_ / name.FileName()).string(), error.message());
-}
-
-void StoreFolder::Evict(Listing& listing, const std::set<EntryName>& kept) const {
-  int64_t bytes = listing.bytes();
-  if (bytes <= budget_bytes_) return;
-  const std::map<Digest, EntryName> pages = listing.Pages();
-  std::set<std::pair<int64_t, EntryName>> leaves;
-  for (const auto& [name, facts] : listing.entries) {
-    if (listing.IsLeaf(name) && !kept.contains(name)) leaves.emplace(facts.used_ns, name);
-  }
-  // A page that nothing needs any more goes at once, even below the budget.
-  while (bytes > budget_bytes_ && !leaves.empty()) {
-    for (EntryName name = leaves.extract(leaves.begin()).value().second;
-         listing.entries.contains(name);) {
-      Remove(name);
-      bytes -= listing.entries.extract(name).mapped().bytes;
-      const auto parent = pages.find(name.parent);
-      if (parent != pages.end() && listing.IsLeaf(parent->second)) name = parent->second;
-    }
-  }
 }
 
 }  // namespace lockstep

@@ -1,4 +1,4 @@
-// The store's folder. Its files are all that there is: no index can fall out of step with them.
+// The store's folder. Its files are all that there is: no index is stored beside them.
 //
 // Readers take no lock, since an entry never changes and stays readable once it is open. Whoever
 // adds or evicts holds the lock.
@@ -43,11 +43,10 @@ struct Listing {
   }
   // Those that lie along the chain's text, within this page of it and no later than `most`.
   std::vector<EntryName> AnchorsAlong(const Chain& chain, int64_t page, int64_t most) const;
-  // The pages by their keys.
-  std::map<Digest, EntryName> Pages() const;
 };
 
 inline constexpr double kLockWaitSeconds = 10;
+inline constexpr double kHurriedLockWaitSeconds = 0.1;
 
 class StoreBusy : public InputError {
  public:
@@ -71,15 +70,14 @@ class StoreFolder {
 
   // Reads no file.
   Listing List() const;
+  bool HasMoreFilesThan(size_t count) const;
+  // Nothing if there is no such file.
+  std::optional<EntryFacts> FactsOf(const std::string& file_name) const;
   // Throws a StoreBusy if another process keeps it for longer.
   Lock TakeLock(double wait_seconds = kLockWaitSeconds) const;
 
   void MarkUsed(const EntryName& name) const;
   void Remove(const EntryName& name) const;
-
-  // Removes the entries that were used longest ago, a page only after all that need it, until the
-  // rest fit the budget or only `kept` and their pages are left. Needs the lock.
-  void Evict(Listing& listing, const std::set<EntryName>& kept) const;
 
  private:
   Path path_;

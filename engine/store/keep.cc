@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/units.h"
+#include "engine/store/lookup.h"
 
 namespace lockstep {
 namespace {
@@ -34,13 +35,16 @@ int64_t BytesOfEntry(const LiveState& state, const EntryName& name) {
   return EntryBytes(state.config(), name, state.context_rows());
 }
 
-// A file of another size is damaged, or has other context rows than the state.
-std::vector<EntryName> Lacking(const StoreFolder& folder, const LiveState& state,
+// A file of another size is damaged, or has other context rows than the state. An engine without a
+// draft head leaves those alone.
+std::vector<EntryName> Lacking(const Listing& listing, const LiveState& state,
                                std::vector<EntryName> needed) {
   std::erase_if(needed, [&](const EntryName& name) {
-    std::error_code absent;
-    return std::cmp_equal(file_size(folder.path() / name.FileName(), absent),
-                          BytesOfEntry(state, name));
+    const auto entry = listing.entries.find(name);
+    if (entry == listing.entries.end()) return false;
+    const int64_t more = entry->second.bytes - BytesOfEntry(state, name);
+    return more == 0 || (more > int64_t{sizeof(Digest)} && name.kind == EntryKind::kAnchor &&
+                         !state.config().has_draft());
   });
   return needed;
 }
@@ -53,21 +57,26 @@ int64_t TotalBytes(const LiveState& state, const std::vector<EntryName>& names) 
 
 }  // namespace
 
-bool KeepEntry(const StoreFolder& folder, const PrefixRequest& request, EntryKind kind,
-               const LiveState& state, double wait_seconds) {
+bool KeepEntry(const StoreFolder& folder, StoreIndex& index, std::mutex& index_mutex,
+               const PrefixRequest& request, EntryKind kind, const LiveState& state,
+               double wait_seconds) {
   const Config& config = state.config();
   const int64_t end = state.position();
   const Chain chain(request.owner, request.prompt.first(end));
   std::vector<EntryName> needed;
   for (int64_t page = 0; page < end / kPageTokens; ++page) needed.push_back(chain.Page(page));
   const EntryName leaf = needed.emplace_back(chain.NameOf(kind, end));
-  if (Lacking(folder, state, needed).empty()) return false;
+  const Listing& listing = index.listing();
+  std::unique_lock guard(index_mutex);
+  index.Refresh(folder);
+  if (Lacking(listing, state, needed).empty()) return false;
 
+  guard.unlock();  // Lookups never wait for another process.
   const StoreFolder::Lock lock = folder.TakeLock(wait_seconds);
-  Listing listing = folder.List();
-  std::error_code ignored;
-  for (const Path& draft : listing.drafts) remove(draft, ignored);
-  const std::vector<EntryName> lacking = Lacking(folder, state, needed);
+  guard.lock();
+  index.Refresh(folder);
+  index.RemoveUnfinishedFiles();
+  const std::vector<EntryName> lacking = Lacking(listing, state, needed);
   const EntryName anchor =
       kind == EntryKind::kPrompt ? LastAnchorAlong(chain, end, listing).value_or(leaf) : leaf;
   // After anchors that could not be saved, the pages alone would only push sound entries out.
@@ -79,11 +88,12 @@ bool KeepEntry(const StoreFolder& folder, const PrefixRequest& request, EntryKin
   }
 
   WriteAllOrNone(folder, lacking, chain, request.owner, state);
-  for (const EntryName& name : lacking) listing.entries[name].bytes = BytesOfEntry(state, name);
   folder.MarkUsed(leaf);
   folder.MarkUsed(anchor);
+  for (const EntryName& name : lacking) index.Update(folder, name.FileName());
+  NoteHeldPages(listing, chain, state);
   const size_t before = listing.entries.size();
-  folder.Evict(listing, {leaf, anchor});
+  index.Evict(folder, {leaf, anchor});
   if (kind == EntryKind::kAnchor) {
     request.log(fmt::format("[prefix-snapshot] SAVE slots={} size={} position={}",
                             StatePieces(config, end).size(), LogSize(StateBytes(config, end)),
@@ -92,7 +102,7 @@ bool KeepEntry(const StoreFolder& folder, const PrefixRequest& request, EntryKin
   request.log(fmt::format("[prefix-tmpfs] SAVE {}={} written={} evicted={} entries={} ram={}",
                           Name(kind), WithCommas(end), LogSize(TotalBytes(state, lacking)),
                           WithCommas(static_cast<int64_t>(before - listing.entries.size())),
-                          WithCommas(std::ssize(listing.entries)), LogSize(listing.bytes())));
+                          WithCommas(std::ssize(listing.entries)), LogSize(index.bytes())));
   return true;
 }
 

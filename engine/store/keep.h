@@ -3,7 +3,7 @@
 #define LOCKSTEP_ENGINE_STORE_KEEP_H_
 
 #include "engine/store.h"
-#include "engine/store/folder.h"
+#include "engine/store/index.h"
 
 namespace lockstep {
 
@@ -11,8 +11,9 @@ namespace lockstep {
 // store lacks. Only then does it evict, so a write that fails costs nothing that was stored. If it
 // throws an InputError, it has taken back what it wrote.
 // Returns whether it had to take the lock.
-bool KeepEntry(const StoreFolder& folder, const PrefixRequest& request, EntryKind kind,
-               const LiveState& state, double wait_seconds);
+bool KeepEntry(const StoreFolder& folder, StoreIndex& index, std::mutex& index_mutex,
+               const PrefixRequest& request, EntryKind kind, const LiveState& state,
+               double wait_seconds);
 
 }  // namespace lockstep
 

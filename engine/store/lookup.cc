@@ -8,11 +8,17 @@
 namespace lockstep {
 namespace {
 
+// Very many stored texts may be equally near a prompt. The longest is sought among so many entries
+// on each side of it, and so many that continue those.
+constexpr int64_t kMostNeighbours = 32;
+constexpr int64_t kMostDescendants = 4096;
+
 class Lookup {
  public:
-  Lookup(const StoreFolder& folder, const Listing& listing, const PrefixRequest& request)
+  Lookup(const StoreFolder& folder, StoreIndex& index, const PrefixRequest& request)
       : folder_(folder),
-        listing_(listing),
+        index_(index),
+        listing_(index.listing()),
         request_(request),
         chain_(request.owner, request.prompt) {}
 
@@ -21,18 +27,23 @@ class Lookup {
     PrefixMatch match;
     for (int64_t page = std::ssize(request_.prompt) / kPageTokens; page >= 0 && match.lcp == 0;
          --page) {
-      const std::span<const int32_t> rest = request_.prompt.subspan(page * kPageTokens);
-      for (const auto& entry : listing_.Children(chain_.ParentAt(page))) {
-        const EntryName& name = entry.first;
-        Try(name, [&] {
-          const EntryReader reader(folder_.path(), name);
-          if (name.kind == EntryKind::kPrompt) reader.Verify();  // Nothing else ever reads it.
-          const int64_t lcp = page * kPageTokens +
-                              (std::ranges::mismatch(rest, reader.tokens()).in1 - rest.begin());
-          if (lcp == 0 || lcp < match.lcp) return;
-          match = {std::max(FarthestEnd(name), lcp == match.lcp ? match.old : 0), lcp};
-        });
+      std::span<const int32_t> rest = request_.prompt.subspan(page * kPageTokens);
+      rest = rest.first(std::min(std::ssize(rest), kPageTokens));
+      const StoreIndex::ByTokens& children = index_.Children(
+          chain_.ParentAt(page), [&](const EntryName& name) { return TokensIn(name); });
+      const auto place = children.lower_bound({{rest.begin(), rest.end()}, {}});
+      const std::ranges::subrange near(std::ranges::prev(place, kMostNeighbours, children.begin()),
+                                       std::ranges::next(place, kMostNeighbours, children.end()));
+      const auto lcp_of = [&](const std::vector<int32_t>& tokens) {
+        return page * kPageTokens + (std::ranges::mismatch(rest, tokens).in1 - rest.begin());
+      };
+      for (const auto& [tokens, name] : near)
+        match.lcp = std::max<int64_t>(match.lcp, lcp_of(tokens));
+      std::vector<EntryName> nearest;
+      for (const auto& [tokens, name] : near) {
+        if (match.lcp > 0 && lcp_of(tokens) == match.lcp) nearest.push_back(name);
       }
+      match.old = FarthestEnd(nearest);
     }
     return match;
   }
@@ -40,6 +51,8 @@ class Lookup {
   // Returns its position, or 0.
   int64_t RestoreLastAnchor(int64_t most, LiveState& state) {
     const auto anchors = AnchorsUpTo(most);
+    const int64_t held = PagesHeldBy(state);
+    page_parts_.resize(held);
     for (const int64_t position : anchors) {
       const EntryName name = chain_.NameOf(EntryKind::kAnchor, position);
       const int64_t pages = position / kPageTokens;
@@ -56,7 +69,8 @@ class Lookup {
       for (const std::vector<StoredPiece>& page : std::span(page_parts_).first(pages)) {
         parts.insert(parts.end(), page.begin(), page.end());
       }
-      state.Write(position, parts);
+      state.Write(position, parts, std::min(held, pages));
+      NoteHeldPages(listing_, chain_, state);
       state.WriteDraftRows(draft_rows);
       // The first is most likely the end of a system prompt, which new conversations will want.
       folder_.MarkUsed(chain_.NameOf(EntryKind::kAnchor, *anchors.rbegin()));
@@ -89,18 +103,42 @@ class Lookup {
     request_.log(fmt::format("[prefix-cache] MISS entry={}", error.what()));
   }
 
-  int64_t FarthestEnd(const EntryName& from) const {
+  std::optional<std::vector<int32_t>> TokensIn(const EntryName& name) {
+    std::optional<std::vector<int32_t>> tokens;
+    Try(name, [&] {
+      const EntryReader reader(folder_.path(), name);
+      if (name.kind == EntryKind::kPrompt) reader.Verify();  // Nothing else ever reads it.
+      tokens = reader.tokens();
+    });
+    return tokens;
+  }
+
+  int64_t FarthestEnd(std::vector<EntryName> open) const {
     int64_t end = 0;
-    for (std::vector<EntryName> open = {from}; !open.empty();) {
+    for (int64_t seen = 0; !open.empty();) {
       const EntryName name = open.back();
       open.pop_back();
       end = std::max(end, name.end);
       if (name.kind != EntryKind::kPage) continue;
       for (const auto& child : listing_.Children(name.key)) {
+        if (++seen > kMostDescendants) break;
         if (child.first.start() == name.end) open.push_back(child.first);
       }
     }
     return end;
+  }
+
+  // How many pages from the first on the state holds, with files that nobody has touched since.
+  int64_t PagesHeldBy(const LiveState& state) const {
+    const std::vector<HeldPage>& held = state.held_pages();
+    int64_t page = 0;
+    for (; page < std::min(std::ssize(held), std::ssize(request_.prompt) / kPageTokens); ++page) {
+      const auto entry = listing_.entries.find(chain_.Page(page));
+      if (entry == listing_.entries.end() || entry->first.key != held[page].key ||
+          entry->second.used_ns != held[page].written_ns)
+        break;
+    }
+    return page;
   }
 
   // The last first.
@@ -138,6 +176,7 @@ class Lookup {
   }
 
   const StoreFolder& folder_;
+  StoreIndex& index_;
   const Listing& listing_;
   const PrefixRequest& request_;
   Chain chain_;
@@ -148,11 +187,21 @@ class Lookup {
 
 }  // namespace
 
-PrefixMatch LookUp(const StoreFolder& folder, const Listing& listing, const PrefixRequest& request,
+void NoteHeldPages(const Listing& listing, const Chain& chain, const LiveState& state) {
+  std::vector<HeldPage>& held = state.held_pages();
+  for (int64_t page = std::ssize(held); page < state.position() / kPageTokens; ++page) {
+    const auto entry = listing.entries.find(chain.Page(page));
+    if (entry == listing.entries.end()) return;
+    held.push_back({entry->first.key, entry->first.end, entry->second.used_ns});
+  }
+}
+
+PrefixMatch LookUp(const StoreFolder& folder, StoreIndex& index, const PrefixRequest& request,
                    int64_t most, LiveState& state) {
-  Lookup lookup(folder, listing, request);
+  Lookup lookup(folder, index, request);
   PrefixMatch match = lookup.Nearest();
   match.base = lookup.RestoreLastAnchor(most, state);
+  if (match.base == 0) state.Reset();
   return match;
 }
 
