@@ -1,6 +1,6 @@
 #include "golden/npy.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <charconv>
@@ -37,8 +37,10 @@ std::vector<int64_t> NpyShape(std::string_view text) {
 uint32_t NpyWord(char kind, size_t size, const uint8_t* bytes) {
   uint64_t bits = 0;
   std::memcpy(&bits, bytes, size);
-  if (kind != 'f') {
-    const size_t spare = kind == 'i' ? 64 - 8 * size : 0;
+  if (kind == 'V') return bits << 16;
+  if (kind == 'u') return std::min<uint64_t>(bits, std::numeric_limits<int32_t>::max());
+  if (kind == 'i') {
+    const size_t spare = 64 - 8 * size;
     using Limits = std::numeric_limits<int32_t>;
     return std::clamp<int64_t>(static_cast<int64_t>(bits << spare) >> spare, Limits::min(),
                                Limits::max());
@@ -64,15 +66,17 @@ Dataset ReadNpy(const Path& path) {
   const size_t body = 8 + length_bytes + NpyWord('u', length_bytes, &file.bytes()[8]);
   if (body > text.size()) Refuse("{}: truncated inside its header", path.string());
   const std::string_view header = text.substr(8 + length_bytes, body - 8 - length_bytes);
-  const std::string_view type = NpyField(header, "descr").substr(0, 3);
-  constexpr std::array kTypes = {"<f2", "<f4", "<f8", "|i1", "<i2",
-                                 "<i4", "<i8", "|u1", "<u2", "<u4"};
+  const std::string_view type =
+      NpyField(header, "descr").substr(0, NpyField(header, "descr").find_first_of("'\""));
+  // NumPy has no bfloat16, so ml_dtypes and MLX save it as two bytes of no type.
+  constexpr std::array kTypes = {"<f2", "<f4", "<f8", "|i1", "<i2", "<i4", "<i8",
+                                 "|u1", "<u2", "<u4", "<u8", "<V2", "|V2"};
   if (std::ranges::count(kTypes, type) == 0) {
     Refuse("{}: its type '{}' is not a little-endian float or integer", path.string(),
            Excerpt(type));
   }
   const size_t size = type[2] - '0';
-  Dataset dataset{NpyShape(NpyField(header, "shape")), type[1] != 'f', {}};
+  Dataset dataset{NpyShape(NpyField(header, "shape")), type[1] == 'i' || type[1] == 'u', {}};
   auto count = static_cast<double>(size);
   for (const int64_t axis : dataset.shape)
     count *= axis < 0 || axis > 1 << 30 ? kNan : static_cast<double>(axis);

@@ -9,7 +9,8 @@
 
 namespace lockstep {
 
-// Floats of 16 to 64 bits, or integers of 8 to 64, in either order of axes. All become 32 bits.
+// Floats of 16 to 64 bits, bfloat16 too, or integers of 8 to 64, in either order of axes. All
+// become 32 bits.
 Dataset ReadNpy(const Path& path);
 
 // Each .npy file below the folder is a dataset. Dots in its name count as slashes.

@@ -1,5 +1,6 @@
 #include "golden/trace.h"
 
+#include <algorithm>
 #include <charconv>
 #include <numeric>
 
@@ -15,8 +16,9 @@ const Dataset* Trace::Find(const std::string& name) const {
 std::vector<int32_t> Trace::List(const std::string& name) const {
   const Dataset* const list = Find(name);
   if (list == nullptr) Refuse("{}: /{} is missing", source, name);
-  if (!list->integer || list->shape.size() != 1) {
-    Refuse("{}: /{} must be a list of integers", source, name);
+  const auto is_long = [](int64_t axis) { return axis != 1; };
+  if (!list->integer || list->shape.empty() || std::ranges::count_if(list->shape, is_long) > 1) {
+    Refuse("{}: /{} must be a list of integers, for one sequence", source, name);
   }
   return {list->words.begin(), list->words.end()};
 }

@@ -2,6 +2,7 @@
 
 #include <hdf5.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "base/error.h"
@@ -56,7 +57,10 @@ void ReadDataset(hid_t object, const std::string& name, const Checked& ok, int64
                  Trace& trace) {
   const H5T_class_t kind = H5Tget_class(*Handle(ok(H5Dget_type(object))));
   const Handle space(ok(H5Dget_space(object)));
-  if ((kind != H5T_INTEGER && kind != H5T_FLOAT) || H5Sget_simple_extent_type(*space) == H5S_NULL) {
+  const Handle type(ok(H5Dget_type(object)));
+  const bool bfloat16 = kind == H5T_OPAQUE && H5Tget_size(*type) == 2;  // As h5py saves it.
+  if ((kind != H5T_INTEGER && kind != H5T_FLOAT && !bfloat16) ||
+      H5Sget_simple_extent_type(*space) == H5S_NULL) {
     return;
   }
   std::vector<hsize_t> sizes(ok(H5Sget_simple_extent_ndims(*space)));
@@ -72,6 +76,12 @@ void ReadDataset(hid_t object, const std::string& name, const Checked& ok, int64
   dataset = {{sizes.begin(), sizes.end()}, kind == H5T_INTEGER, {}};
   dataset.words.resize(ok(H5Sget_simple_extent_npoints(*space)));
   if (dataset.words.empty()) return;
+  if (bfloat16) {
+    std::vector<uint16_t> halves(dataset.words.size());
+    ok(H5Dread(object, *type, H5S_ALL, H5S_ALL, H5P_DEFAULT, halves.data()));
+    for (size_t i = 0; i < halves.size(); ++i) dataset.words[i] = uint32_t{halves[i]} << 16;
+    return;
+  }
   ok(H5Dread(object, dataset.integer ? H5T_NATIVE_INT32 : H5T_NATIVE_FLOAT, H5S_ALL, H5S_ALL,
              H5P_DEFAULT, dataset.words.data()));
 }
@@ -118,10 +128,22 @@ void WriteAttribute(hid_t file, const std::string& name, const std::string& text
   ok(H5Awrite(*attribute, *type, text.c_str()));
 }
 
+// Engines dump a batch of one sequence, on the first axis or the second.
+Trace WithoutBatchAxes(Trace trace) {
+  for (auto& [name, dataset] : trace.datasets) {
+    const std::optional<Site> site = SiteOfDataset(name);
+    if (!site && name != "tokens" && !name.starts_with("positions_")) continue;
+    std::vector<int64_t>& shape = dataset.shape;
+    if (shape.size() != 2 + (site ? StageShape(Config(), site->stage).size() : 0)) continue;
+    if (shape[0] == 1 || shape[1] == 1) shape.erase(std::ranges::find(shape, 1));
+  }
+  return trace;
+}
+
 }  // namespace
 
 Trace ReadTrace(const Path& path) {
-  if (is_directory(path)) return ReadNpyFolder(path);
+  if (is_directory(path)) return WithoutBatchAxes(ReadNpyFolder(path));
   const MappedFile readable(path);  // Says why a file cannot be opened, which HDF5 does not.
   Trace trace;
   trace.source = path.string();
@@ -137,7 +159,7 @@ Trace ReadTrace(const Path& path) {
   names.clear();
   ok(H5Aiterate2(*file, H5_INDEX_NAME, H5_ITER_INC, nullptr, NoteAttribute, &names));
   for (const std::string& name : names) ReadAttribute(*file, name, ok, trace);
-  return trace;
+  return WithoutBatchAxes(std::move(trace));
 }
 
 // HDF5 builds the file in memory: it cannot close a file on a full disk, and then crashes on exit.

@@ -1,12 +1,14 @@
 #include "model/checkpoint.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
+#include <algorithm>
 #include <set>
 #include <unordered_map>
 
 #include "base/error.h"
 #include "base/json.h"
+#include "model/config_forms.h"
 
 namespace lockstep {
 namespace {
@@ -122,6 +124,7 @@ class TensorFinder {
 }  // namespace
 
 Checkpoint::Checkpoint(Path folder) : folder_(std::move(folder)) {
+  RefuseLookalikes(folder_);
   std::error_code unreadable;
   if (!is_directory(folder_, unreadable)) Refuse("{}: not a checkpoint folder", folder_.string());
   config_ = ReadConfig(folder_ / "config.json");
@@ -129,6 +132,15 @@ Checkpoint::Checkpoint(Path folder) : folder_(std::move(folder)) {
   for (const Path& file : text_files) files_.emplace_back(file);
   TensorFinder finder(folder_);
   finder.Add(files_, IsTextTensor);
+  if (std::ranges::none_of(files_, [](const SafetensorsFile& file) {
+        return std::ranges::any_of(file.tensors(),
+                                   [](const auto& t) { return IsTextTensor(t.first); });
+      })) {
+    Refuse(
+        "{}: no tensor has a released name, such as embed.weight, so it looks like a conversion "
+        "for MLX or Transformers; give the released checkpoint's own folder",
+        folder_.string());
+  }
   ForEachWeight(config_, weights_, std::cref(finder));
   finder.WarnOfLeftovers(config_);
   engram_ = DeriveEngram(config_, folder_);

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "model/config_forms.h"
 #include "model/quantiser.h"
 
 namespace lockstep {
@@ -24,31 +25,6 @@ int64_t GroupedWidth(const Field& field) {
   return width;
 }
 
-// A setting with one supported value may be left out.
-void DemandIfPresent(const Field& parent, std::string_view key, const Json& supported) {
-  if (parent.Has(key) && parent[key].json() != supported) {
-    parent[key].Reject(fmt::format("only {} is supported", DumpJson(supported)));
-  }
-}
-
-void RejectVariants(const Field& root, const Field& text) {
-  DemandIfPresent(root, "model_type", "deepseek_v41");
-  DemandIfPresent(text, "num_key_value_heads", 1);
-  DemandIfPresent(text, "n_shared_experts", 1);
-  DemandIfPresent(text, "hidden_act", "silu");
-  DemandIfPresent(text, "scoring_func", "sqrtsoftplus");
-  DemandIfPresent(text, "topk_method", "noaux_tc");
-  DemandIfPresent(text, "attention_bias", false);
-  DemandIfPresent(text, "tie_word_embeddings", false);
-  if (!root.Has("quantization_config")) return;
-  const Field quantisation = root["quantization_config"];
-  DemandIfPresent(quantisation, "quant_method", "fp8");
-  DemandIfPresent(quantisation, "activation_scheme", "dynamic");
-  DemandIfPresent(quantisation, "weight_block_size", {kGroup, kGroup});
-  DemandIfPresent(quantisation, "scale_fmt", "ue8m0");
-  DemandIfPresent(quantisation, "expert_dtype", "fp4");
-}
-
 std::vector<int64_t> LayerIds(const Field& text, std::string_view key, int64_t layers) {
   if (!text.Has(key)) return {};
   std::vector<int64_t> ids = text[key].Integers(0, layers - 1);
@@ -61,8 +37,7 @@ std::vector<int64_t> LayerIds(const Field& text, std::string_view key, int64_t l
 void ReadAttention(const Field& text, Config& c) {
   c.heads = text["num_attention_heads"].Integer(1, kMaxCount);
   c.head_dim = GroupedWidth(text["head_dim"]);
-  c.rope_dim = text["qk_rope_head_dim"].Integer(0, c.head_dim);
-  if (c.rope_dim % 2 != 0) text["qk_rope_head_dim"].Reject("must be even");
+  c.rope_dim = RotatedChannels(text, c.head_dim);
   c.q_rank = GroupedWidth(text["q_lora_rank"]);
   c.o_groups = text["o_groups"].Integer(1, kMaxCount);
   if (c.heads * c.head_dim % c.o_groups != 0) {
@@ -73,7 +48,7 @@ void ReadAttention(const Field& text, Config& c) {
     text["o_lora_rank"].Reject("o_lora_rank x o_groups must be a multiple of 32");
   }
   c.window = text["sliding_window"].Integer(1, kMaxWidth);
-  c.rope_theta = text["rope_theta"].Number(1, 1e30);
+  c.rope_theta = RopeBase(text, false).Number(1, 1e30);
 }
 
 void ReadSources(const Field& text, Config& c) {
@@ -109,14 +84,16 @@ void ReadIndexer(const Field& text, Config& c) {
   c.index_dim = GroupedWidth(text["index_head_dim"]);
   if (c.index_dim < c.rope_dim) text["index_head_dim"].Reject("must be at least qk_rope_head_dim");
   c.index_topk = text["index_topk"].Integer(1, kMaxWidth);
-  c.compress_rope_theta = text["compress_rope_theta"].Number(2, 1e30);
-  const Field yarn = text["rope_scaling"];
-  DemandIfPresent(yarn, "rope_type", "yarn");
-  DemandIfPresent(yarn, "type", "yarn");
-  c.yarn_factor = yarn["factor"].Number(1, 1e9);
-  c.yarn_context = yarn["original_max_position_embeddings"].Number(1, 1e12);
-  if (yarn.Has("beta_fast")) c.yarn_beta_fast = yarn["beta_fast"].Number(1e-9, 1e9);
-  if (yarn.Has("beta_slow")) c.yarn_beta_slow = yarn["beta_slow"].Number(1e-9, 1e9);
+  c.compress_rope_theta = RopeBase(text, true).Number(2, 1e30);
+  const auto needed = [&](const char* key) {
+    const std::optional<Field> setting = YarnSetting(text, key);
+    return setting ? *setting
+                   : text[text.Has("rope_parameters") ? "rope_parameters" : "rope_scaling"][key];
+  };
+  c.yarn_factor = needed("factor").Number(1, 1e9);
+  c.yarn_context = needed("original_max_position_embeddings").Number(1, 1e12);
+  if (const auto fast = YarnSetting(text, "beta_fast")) c.yarn_beta_fast = fast->Number(1e-9, 1e9);
+  if (const auto slow = YarnSetting(text, "beta_slow")) c.yarn_beta_slow = slow->Number(1e-9, 1e9);
 }
 
 void ReadCandidates(const Field& text, Config& c) {
@@ -197,8 +174,7 @@ std::vector<int32_t> SpecialTokens(const Json& object, const char* key, int64_t 
 Config ParseConfig(std::string_view text, const std::string& source) {
   const Json json = ParseJson(text, source);
   const Field root(json, source);
-  const Field fields = root["text_config"];
-  RejectVariants(root, fields);
+  const Field fields = TextSettings(root);
   Config c;
   c.vocab = fields["vocab_size"].Integer(1, kMaxVocab);
   c.max_context = fields["max_position_embeddings"].Integer(1, kMaxContext);
@@ -228,6 +204,7 @@ Config ParseConfig(std::string_view text, const std::string& source) {
 }
 
 Config ReadConfig(const Path& path) {
+  RefuseLookalikes(path);
   return ParseConfig(DecodeText(ReadFile(path, kMaxConfigBytes)), path.string());
 }
 

@@ -1,6 +1,6 @@
 #include "model/presets.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 

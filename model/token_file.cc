@@ -1,9 +1,10 @@
 #include "model/token_file.h"
 
-#include <charconv>
 #include <cmath>
+#include <cstdlib>
 
 #include "base/error.h"
+#include "model/token_layouts.h"
 
 namespace lockstep {
 namespace {
@@ -14,17 +15,23 @@ size_t SeparatorLength(std::string_view text) {
   for (const std::string_view wide : {"\xC2\xA0", "\xEF\xBB\xBF"}) {
     if (text.starts_with(wide)) return wide.size();
   }
+  // NumPy 2 prints each item of a list so.
+  for (const std::string_view type : {"np.int32(", "np.int64("}) {
+    if (text.starts_with(type)) return type.size();
+  }
   constexpr std::string_view kSeparators = " \t\r\n\f\v\x1A,;|[]()\"'";
   return kSeparators.find(text.front()) == std::string_view::npos ? 0 : 1;
 }
 
 int32_t ParseToken(std::string_view word, const std::string& source, int64_t line, int64_t vocab) {
   // As a real number, because numpy.savetxt writes 5 as 5.000000000000000000e+00.
-  double value = 0;
-  const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), value);
+  const std::string digits(word);
+  char* end = nullptr;
+  const double value = std::strtod(digits.c_str(), &end);
   // "1.000" could be one or a thousand.
   const bool grouped = word.size() > 4 && word[word.size() - 4] == '.';
-  if (error != std::errc() || end != word.data() + word.size() || value != std::floor(value) ||
+  if (word.find_first_not_of("0123456789.eE+-") != std::string_view::npos || *end != '\0' ||
+      value != std::floor(value) ||
       (grouped && word.find_first_of("eE") == std::string_view::npos)) {
     Refuse("{}: line {}: '{}' is not a token id", source, line, Excerpt(word, 40));
   }
@@ -38,6 +45,8 @@ int32_t ParseToken(std::string_view word, const std::string& source, int64_t lin
 }  // namespace
 
 std::vector<int32_t> ParseTokens(std::string_view text, const std::string& source, int64_t vocab) {
+  const std::string ids = OnlyTokenIds(text, source);
+  text = ids;
   std::vector<int32_t> tokens;
   int64_t line = 1;
   int64_t open_brackets = 0;

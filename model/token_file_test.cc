@@ -13,6 +13,46 @@ TEST(TokenFile, ReadsAsPeopleSave) {
   }
 }
 
+TEST(TokenFile, FindsTheIdsInTablesAndInWhatPythonPrints) {
+  for (const char* const text :
+       {",0\n0,5\n1,6\n2,7\n", "\t0\r\n3\t5\r\n4\t6\r\n9\t7",
+        "\"\",\"x\"\n\"1\",5\n\"2\",6\n\"3\",7", ",0,1,2\n0,5,6,7", "token_id\n5\n\n6\n7\n",
+        "# ids\nposition;Token ID\n0;5\n1;6\n;\n2;7", "token,token_id\n\",\n\",5\n\"\"\"\",6\n#,7",
+        "input_ids\n\"[5, 6, 7]\"", "\"5,6,7\"", "5,6,\n7",
+        "tensor([[5, 6,\n  7]], device='cuda:0', dtype=torch.int32)", "array([[5], [6], [7]])",
+        "[np.int64(5), np.int64(6), np.int64(7)]",
+        R"({"attention_mask": [[1, 1, 1]], "input_ids": [[5, 6, 7]]})",
+        "{'input_ids': tensor([[5, 6, 7]]), 'attention_mask': tensor([[1, 1, 1]])}",
+        R"({"prompt": "a [1]", "tokens": [5, 6, 7]})"})
+    EXPECT_THAT(ParseTokens(text, "f", 18), ElementsAre(5, 6, 7)) << text;
+  for (const char* const text : {"1,234", "[1,234]\n", "1 234", "1, 234\n"})
+    EXPECT_THAT(ParseTokens(text, "f", 2000), ElementsAre(1, 234)) << text;
+}
+
+TEST(TokenFile, RefusesWhatCanBeReadInTwoWays) {
+  for (const auto& [text, cause] : std::vector<std::pair<std::string, std::string>>{
+           {"5\n\"1,234\"", "line 2: '1,234' is ambiguous"},
+           {"5;1,234", "ambiguous"},
+           {"5\n1,234\n", "ambiguous"},
+           {"1\xC2\xA0"
+            "234",
+            "ambiguous"},
+           {"id\n\"1,234\"", "ambiguous"},
+           {"id\n5\n1,234", "line 3: the row has 2 cells"},
+           {"0,5\n1,6\n2,7", "may number the rows"},
+           {"0,1,2\n5,6,7", "numbers the columns"},
+           {",a,b\n0,5,6", "several columns"},
+           {"tensor([[5, 6], [7, 8]])", "a batch"},
+           {"tensor([5, ..., 7])", "leaves ids out"},
+           {"tensor([5])\ntensor([6])", "several lists"},
+           {"{\"ids\": [5]}\n{\"ids\": [6]}", "several sequences"},
+           {"{\"ids\": [5, 6", "cut short"},
+           {R"({"input_ids": [5, 2], "attention_mask": [1, 0]})", "padding"},
+           {"{}", "no list"},
+           {"input_ids\n\"[5, 6]\"\n\"[7, 8]\"", "give one sequence"}})
+    EXPECT_REFUSED(ParseTokens(text, "f", 2000), cause);
+}
+
 TEST(TokenFile, NamesTheLineAndTheWord) {
   EXPECT_REFUSED(ParseTokens("1\r\n2\r\n18", "f", 18), "f: line 3: token 18 is outside");
   EXPECT_REFUSED(ParseTokens("[5, 6", "f", 18), "cut short");

@@ -1,6 +1,6 @@
 #include "model/weights.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace lockstep {
 namespace {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/digest.h"
+#include "model/config_forms.h"
 #include "model/presets.h"
 #include "suites/probes/checkpoints.h"
 
@@ -23,6 +24,7 @@ ProbeModel OpenProbeModel(const std::string& name, Revision revision, const Knob
   if (name == "skeleton" || name == "wide") return {widths_only, OutlineOfShape(PresetShape(name))};
   std::error_code absent;
   if (!IsPreset(name) && (name.ends_with(".json") || std::filesystem::exists(name, absent))) {
+    RefuseLookalikes(name);
     if (!std::filesystem::is_directory(name, absent)) return {widths_only, ReadConfig(name)};
     if (!HasWeights(name)) return {widths_only, ReadConfig(Path(name) / "config.json")};
   }
