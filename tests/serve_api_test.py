@@ -14,6 +14,7 @@ import deepseek_recipe as recipe
 import openai
 import pytest
 from chat_server import wait_until
+from lockstep.chat.vocabulary import Vocabulary
 
 DSML = recipe.SpecialToken.Dsml.default_str()
 TOOL_CALL = f"""Which one?</think>I will look.
@@ -300,3 +301,73 @@ def test_a_key_is_needed_off_loopback_and_then_checked(lockstep, scripted):
     assert scripted.refusal(COMPLETIONS, HELLO, Authorization="Bearer kk")[0] == 401
     taken = scripted.server.url.rpartition(":")[2]
     assert "already in use" in lockstep.refusal("serve", "--port", taken)
+
+
+def prompt_text(scripted):
+    vocabulary = Vocabulary(scripted.tokenizer.read_text())
+    return b"".join(map(vocabulary.bytes_of, scripted.asked("generate")[-1]["tokens"])).decode()
+
+
+def test_a_last_message_of_the_assistant_is_continued(scripted):
+    scripted.start()
+    scripted.say(" there.")
+    begun = HELLO | {"messages": [*HELLO["messages"], {"role": "assistant", "content": "Hi"}]}
+    for thinking in ("disabled", "adaptive", "between_tools"):
+        reply = scripted.anthropic.messages.create(**begun, thinking={"type": thinking})
+        assert [block.text for block in reply.content if block.type == "text"] == [" there."]
+        assert prompt_text(scripted).endswith("</think>Hi")
+    assert scripted.openai.chat.completions.create(**begun).choices[0].message.content == " there."
+    assert prompt_text(scripted).endswith("</think>Hi")
+
+
+def test_one_tool_call_in_each_form_that_asks_for_it(scripted):
+    scripted.start()
+    calls = TOOL_CALL.partition("</think>")[2]
+    scripted.say(calls.replace(f"</{DSML} calls>", calls.partition("calls>\n")[2]))
+    function = {"name": "read", "parameters": SCHEMA}
+    tools = [{"type": "function", "function": f} for f in (function, {"name": "unwanted"})]
+    allowed = {"type": "allowed_tools", "allowed_tools": {"mode": "auto", "tools": tools[:1]}}
+    create = scripted.openai.chat.completions.create
+    for parallel in (True, False):
+        reply = create(**HELLO, tools=tools, parallel_tool_calls=parallel, tool_choice=allowed)
+        assert len(reply.choices[0].message.tool_calls) == 1 + parallel
+        assert "unwanted" not in prompt_text(scripted)
+        with scripted.anthropic.messages.stream(
+            **HELLO,
+            tools=[{"name": "read", "input_schema": SCHEMA}],
+            tool_choice={"type": "auto", "disable_parallel_tool_use": not parallel},
+        ) as stream:
+            blocks = stream.get_final_message().content
+        assert [block.input["lines"] for block in blocks[1:]] == [3] * (1 + parallel)
+
+    choice = create(**HELLO, functions=[function]).choices[0]
+    assert (choice.finish_reason, choice.message.tool_calls) == ("function_call", None)
+    result = {"role": "function", "name": "read", "content": "three lines"}
+    later = HELLO | {"messages": [*HELLO["messages"], choice.message, result]}
+    deltas = [
+        chunk.choices[0].delta for chunk in create(**later, functions=[function], stream=True)
+    ]
+    streamed = "".join(delta.function_call.arguments for delta in deltas if delta.function_call)
+    assert streamed == choice.message.function_call.arguments
+    assert "<tool_result>three lines" in prompt_text(scripted)
+
+
+def test_lengths_seeds_usage_and_models_follow_the_apis(scripted):
+    scripted.start()
+    create = scripted.openai.chat.completions.create
+    options = {"stream_options": {"include_usage": True}, "extra_body": {"ignore_eos": True}}
+    *chunks, last = create(**HELLO, stream=True, seed=-1, **options)
+    assert (last.choices, last.usage.completion_tokens) == ([], 2)
+    assert [chunk.usage for chunk in chunks] == [None] * len(chunks)
+    assert scripted.asked("generate")[-1].items() >= {"seed": 2**63 - 1, "stop_tokens": []}.items()
+    empty = scripted.anthropic.messages.create(**HELLO | {"max_tokens": 0})
+    assert (empty.content, empty.stop_reason, empty.usage.output_tokens) == ([], "max_tokens", 0)
+    scripted.say("word " * 2000)
+    for most, reason in ((5, "max_tokens"), (3000, "model_context_window_exceeded")):
+        assert (
+            scripted.anthropic.messages.create(**HELLO | {"max_tokens": most}).stop_reason == reason
+        )
+    listed = json.load(scripted.send("/v1/models/any", None, "GET").getresponse())
+    assert anthropic.types.ModelInfo.model_validate(listed).max_input_tokens == 1999
+    for field in ({"modalities": ["audio"]}, {"web_search_options": {}}, {"min_p": 0.1}):
+        assert next(iter(field)) in scripted.refusal(COMPLETIONS, HELLO | field)[1]["message"]

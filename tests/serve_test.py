@@ -145,6 +145,7 @@ def test_eight_at_once_get_what_they_would_alone_while_others_hang_up(lockstep, 
         alone = {number: whole(fresh, number) for number in (0, 2, 3, 5, 6)}
     assert len(set(alone.values())) == 5
     with lockstep.serve("--tokenizer", tokenizer) as server, ThreadPoolExecutor(8) as pool:
+        assert whole(server, 6) == alone[6]
         idle_threads = server.engine_threads()
         together = [pool.submit(whole if n in alone else hang_up, server, n) for n in range(8)]
         assert [job.result() for job in together] == [alone.get(n) for n in range(8)]

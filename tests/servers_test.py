@@ -153,7 +153,7 @@ def test_a_busy_port_is_never_asked(lockstep):
 @pytest.mark.parametrize(
     ("engine", "status", "words"),
     [
-        (adapter("vllm", "no-such-server {model} {port}"), 2, "not found.*Correct the command"),
+        (adapter("vllm", "no-such-server {model} {port}"), 2, "not found.*Install it"),
         (adapter("sglang", "server --port {port}"), 2, "needs {model} in place of the checkpoint"),
         (adapter("vllm", "true {model} {port}"), 2, "Keep it in the foreground"),
         (adapter("vllm", "--start-timeout", 0.2, "sleep 60 # {model} {port}"), 2, "start-timeout"),

@@ -60,7 +60,7 @@ class CompletionRequest:
         if isinstance(prompt, str):
             text = (recipe.SpecialToken.Bos.default_str() if begins else "") + prompt
             try:
-                self._unread["prompt"] = model.tokenizer.encode(text)
+                self._unread["prompt"] = model.encode_text(text)
             except UnicodeError:
                 raise ChatError("prompt: holds half of a surrogate pair") from None
         if not (tokens := self._token_ids("prompt")):

@@ -7,13 +7,13 @@ import deepseek_recipe as recipe
 
 from .dialects import Body, Dialect
 from .errors import ChatError
+from .wishes import Wishes
 
 
 def convert(
-    dialect: Dialect, body: Body, thinking: bool
-) -> tuple[recipe.ConversationRequest, recipe.Conversation]:
-    """The conversation is to be used in place of the request's own."""
-    dialect.adapt(body)
+    dialect: Dialect, body: Body, wishes: Wishes, thinking: bool
+) -> tuple[recipe.ConversationRequest, recipe.Conversation, recipe.ParsingOptions]:
+    """The conversation and the options are to be used in place of the request's own."""
     schemas: dict[str, Any] = {}
     try:
         request = _convert(dialect, body, thinking)
@@ -27,10 +27,15 @@ def convert(
                 schemas[tool["name"]], tool[key] = tool[key], {"type": "object"}
                 tool.pop("strict", None)
         request = _convert(dialect, body, thinking)
-    answer = dialect.answer_schema(body)
-    if not schemas and answer is None:
-        return request, request.conversation
-    return request, _with_schemas(request.conversation, schemas, answer)
+    conversation = _amended(request.conversation, wishes, schemas, dialect.answer_schema(body))
+    parsing = request.parsing_options
+    parsing.starts_in_tool_calls = conversation.tool_choice == "required"
+    if wishes.continues and conversation.thinking_mode:
+        stages = recipe.ThinkingInitialStage
+        answered = conversation.messages[-1].content
+        stage = stages.ContentContinuation if answered else stages.ReasoningContinuation
+        parsing.thinking_initial_stage = stage
+    return request, conversation, parsing
 
 
 def _encoded(body: Body) -> bytes:
@@ -63,8 +68,8 @@ def _field_at_fault(dialect: Dialect, body: Body) -> str:
     return ""
 
 
-def _with_schemas(
-    old: recipe.Conversation, schemas: dict[str, Any], answer: Any
+def _amended(
+    old: recipe.Conversation, wishes: Wishes, schemas: dict[str, Any], answer: Any
 ) -> recipe.Conversation:
     def whole(tools: list[recipe.ToolDefinition]) -> list[recipe.ToolDefinition]:
         return [
@@ -74,16 +79,25 @@ def _with_schemas(
             for t in tools
         ]
 
+    must_call = wishes.must_call and old.tools and not old.thinking_mode and not wishes.continues
+    if not (schemas or answer is not None or must_call or wishes.continues):
+        return old
+    messages = [
+        recipe.SystemMessage(m.content, m.image_sources, whole(m.tools))
+        if isinstance(m, recipe.SystemMessage) and m.tools
+        else m
+        for m in old.messages
+    ]
+    if wishes.continues:
+        if old.tool_choice == "required":
+            raise ChatError("tool_choice: cannot force a call in a message that is continued")
+        last = messages[-1]
+        messages[-1] = recipe.AssistantMessage(last.content, last.reasoning_content, prefix=True)
     return recipe.Conversation(
-        [
-            recipe.SystemMessage(m.content, m.image_sources, whole(m.tools))
-            if isinstance(m, recipe.SystemMessage) and m.tools
-            else m
-            for m in old.messages
-        ],
+        messages,
         thinking_mode=old.thinking_mode,
         tools=whole(old.tools),
-        tool_choice=old.tool_choice,
+        tool_choice="required" if must_call else old.tool_choice,
         reasoning_effort=old.reasoning_effort,
         response_format="json_object" if old.response_format == "json_object" else "text",
         response_schema=old.response_schema if answer is None else answer,

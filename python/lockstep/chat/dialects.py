@@ -8,8 +8,9 @@ from typing import Any
 import deepseek_recipe as recipe
 
 from .errors import ChatError
+from .wishes import Body as Body
+from .wishes import Wishes, objects, take_anthropic, take_openai
 
-Body = dict[str, Any]
 Event = Any  # One of the vendor's, of this dialect.
 
 
@@ -21,12 +22,22 @@ class Dialect(ABC):
     ping: bytes
 
     @abstractmethod
-    def adapt(self, body: Body) -> None:
+    def adapt(self, body: Body) -> Wishes:
         """Rewrites what clients send and the vendor's code does not know, or refuses it."""
 
     @abstractmethod
     def tool_schemas(self, body: Body) -> list[tuple[Body, str]]:
         """Each tool of a well-formed request, and the key of its schema."""
+
+    @abstractmethod
+    def calls_begun(self, event: Body) -> int: ...
+
+    @abstractmethod
+    def ends_reply(self, event: Body) -> bool: ...
+
+    @abstractmethod
+    def amend(self, message: Body, wishes: Wishes) -> list[Body]:
+        """What is sent in place of an event or a whole response of the vendor's."""
 
     def answer_schema(self, body: Body) -> Any:
         """One that the vendor's code overlooks, or None."""
@@ -41,25 +52,27 @@ class Dialect(ABC):
     @abstractmethod
     def error_event(self, error: ChatError) -> bytes: ...
 
-    def event(self, event: Event) -> bytes:
-        return _server_sent(self.response.sse_event_name(event), event.to_json())
+    def event(self, event: Event, wishes: Wishes) -> bytes:
+        return b"".join(
+            _server_sent(self.response.sse_event_name(event), compact_json(message))
+            for message in self.amend(json.loads(event.to_json()), wishes)
+        )
 
     def end(self) -> bytes:
         data = self.response.sse_done_data()
         return _server_sent(None, data) if data else b""
 
 
+def compact_json(message: Body) -> str:
+    return json.dumps(message, ensure_ascii=False, separators=(",", ":"))
+
+
 def _server_sent(name: str | None, data: str) -> bytes:
     return ((f"event: {name}\n" if name else "") + f"data: {data}\n\n").encode()
 
 
-def _objects(items: object) -> list[Body]:
-    """Whatever else is there is left for the vendor's code to refuse."""
-    return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
-
-
 def _has_tool_blocks(message: object) -> bool:
-    blocks = _objects(message.get("content")) if isinstance(message, dict) else []
+    blocks = objects(message.get("content")) if isinstance(message, dict) else []
     return any(block.get("type") in ("tool_use", "tool_result") for block in blocks)
 
 
@@ -82,11 +95,11 @@ class _Anthropic(Dialect):
     busy_status = 529
     ping = _server_sent("ping", '{"type":"ping"}')
 
-    def adapt(self, body: Body) -> None:
-        for tool in _objects(body.get("tools")):
+    def adapt(self, body: Body) -> Wishes:
+        for tool in objects(body.get("tools")):
             if tool.get("type") in ("custom", None):
                 tool.pop("type", None)
-        for message in _objects(body.get("messages")):
+        for message in objects(body.get("messages")):
             if isinstance(blocks := message.get("content"), list):
                 # Only Anthropic's own models can read those.
                 message["content"] = [
@@ -96,6 +109,19 @@ class _Anthropic(Dialect):
                 ] or ""
         if isinstance(body.get("messages"), list):
             body["messages"] = _join_tool_turns(body["messages"])
+        return take_anthropic(body)
+
+    def calls_begun(self, event: Body) -> int:
+        return int(event.get("content_block", {}).get("type") == "tool_use")
+
+    def ends_reply(self, event: Body) -> bool:
+        return event["type"] in ("message_delta", "message_stop")
+
+    def amend(self, message: Body, wishes: Wishes) -> list[Body]:
+        ending = message.get("delta", message)
+        if wishes.context_limits and ending.get("stop_reason") == "max_tokens":
+            ending["stop_reason"] = "model_context_window_exceeded"
+        return [message]
 
     def tool_schemas(self, body: Body) -> list[tuple[Body, str]]:
         return [(tool, "input_schema") for tool in body.get("tools") or []]
@@ -145,15 +171,28 @@ class _OpenAi(Dialect):
     busy_status = 503
     ping = b": ping\n\n"
 
-    def adapt(self, body: Body) -> None:
-        for field in ("logprobs", "logit_bias", "frequency_penalty", "presence_penalty"):
-            if body.get(field):
-                raise ChatError(f"{field} is not supported", code="unsupported_parameter")
-        if body.get("max_completion_tokens") is not None:
-            body["max_tokens"] = body["max_completion_tokens"]
-        for message in _objects(body.get("messages")):
+    def adapt(self, body: Body) -> Wishes:
+        for message in objects(body.get("messages")):
             if message.get("role") == "developer":
                 message["role"] = "system"
+        return take_openai(body)
+
+    def calls_begun(self, event: Body) -> int:
+        return sum("id" in call for call in event["choices"][0]["delta"].get("tool_calls") or [])
+
+    def ends_reply(self, event: Body) -> bool:
+        return event["choices"][0]["finish_reason"] is not None
+
+    def amend(self, message: Body, wishes: Wishes) -> list[Body]:
+        choice = message["choices"][0]
+        said = choice.get("delta") or choice.get("message") or {}
+        if wishes.as_function_call and said.get("tool_calls"):
+            said["function_call"] = said.pop("tool_calls")[0]["function"]
+        if wishes.as_function_call and choice["finish_reason"] == "tool_calls":
+            choice["finish_reason"] = "function_call"
+        if wishes.usage_chunk and "delta" in choice and message["usage"]:
+            return [message | {"usage": None}, message | {"choices": []}]
+        return [message]
 
     def tool_schemas(self, body: Body) -> list[tuple[Body, str]]:
         return [(tool["function"], "parameters") for tool in body.get("tools") or []]

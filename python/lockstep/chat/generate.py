@@ -25,7 +25,7 @@ async def generate(setup: Setup, settings: Generate) -> None:
     if settings.raw:
         prompt = model.tokenizer.encode(recipe.SpecialToken.Bos.default_str() + settings.text)
     else:
-        prompt = model.encoding.encode(conversation)
+        prompt = model.encode(conversation)
     # On a terminal the engine's log would break into the reply, so it comes afterwards.
     with tempfile.TemporaryFile() as engine_log:
         try:

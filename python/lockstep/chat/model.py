@@ -10,6 +10,7 @@ import deepseek_recipe as recipe
 
 from .errors import ChatError, log
 from .settings import Setup
+from .tokenising import PiecewiseEncoder
 from .vocabulary import Vocabulary
 
 HUB_MODEL = "deepseek-ai/DeepSeek-V4.1-Flash"
@@ -24,6 +25,9 @@ class Model:
         self._tokenizer_json = _read(path)
         self.tokenizer = _parse(self._tokenizer_json, path)
         self._encoding = recipe.DeepseekV41Encoding().with_tokenizer(self.tokenizer)
+        # With the special tokens that it spells out, and without.
+        self.encode_text = PiecewiseEncoder(self.tokenizer.encode)
+        self._encode_plain = PiecewiseEncoder(self._plain_tokens)
         self._path = path
         self._preset = setup.preset
         self._format_tokens: list[int] = []
@@ -36,11 +40,21 @@ class Model:
             self.why_no_chat = str(error)
         self.folder = _preset_folder(setup, path) if setup.preset else setup.model
 
-    @property
-    def encoding(self) -> recipe.DeepseekV41Encoding:
+    def encode(self, conversation: recipe.Conversation) -> list[int]:
         if self.why_no_chat:
             raise ChatError(f"{self.why_no_chat}; only /v1/completions works with it")
-        return self._encoding
+        rendered = self._encoding.render_conversation(conversation)
+        text, done = rendered.prompt, 0
+        tokens: list[int] = []
+        for start, end in rendered.special_ranges:
+            tokens += self._encode_plain(text[done:start]) + self.encode_text(text[start:end])
+            done = end
+        return tokens + self._encode_plain(text[done:])
+
+    def _plain_tokens(self, text: str) -> list[int]:
+        """The vendor's code encodes plain text only in a prompt, with two tokens at each end."""
+        alone = recipe.Conversation([recipe.UserMessage(text)], thinking_mode=False)
+        return self._encoding.encode(alone)[2:-2]
 
     @cached_property
     def vocabulary(self) -> Vocabulary:

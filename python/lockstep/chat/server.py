@@ -27,6 +27,18 @@ from .worker import Worker
 MODEL_NAME = "deepseek-v4.1-flash"
 # A client that stops sending or reading would otherwise keep its place for ever.
 STALL_SECONDS = 120
+YES, NO = {"supported": True}, {"supported": False}
+# In Anthropic's terms.
+CAPABILITIES = {
+    **dict.fromkeys(("async_tools", "batch", "citations", "code_execution"), NO),
+    **dict.fromkeys(("context_management", "image_input", "pdf_input", "structured_outputs"), NO),
+    "server_tools": {**NO, "code_execution": NO, "web_search": NO},
+    "effort": {**YES, **dict.fromkeys(("low", "medium", "high", "xhigh", "max"), YES)},
+    "thinking": {
+        **YES,
+        "types": dict.fromkeys(("adaptive", "between_tools", "disabled", "enabled"), YES),
+    },
+}
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 Parsed = TypeVar("Parsed")
@@ -71,8 +83,8 @@ class Server:
         self._context = settings.max_context or self._context
         # Counting tokens does not wait for the engine, so it has a queue of its own.
         self._places_taken = {"chat": 0, "count": 0}
-        # One at a time: tokenising takes over a hundred times the memory of its text.
-        self._preparer = ThreadPoolExecutor(1)
+        # A thread for each place, so that no request waits until another has been read.
+        self._preparer = ThreadPoolExecutor(2 * (settings.parallel + settings.queue))
 
     def application(self) -> web.Application:
         app = web.Application(
@@ -162,11 +174,13 @@ class Server:
         with self._place(request, "chat"):
             turn = await self._read_turn(request)
             self._settle(turn)
+            room = self._context - len(turn.prompt)
+            turn.wishes.context_limits = turn.options["max_tokens"] == room < turn.max_tokens
             reply = turn.reply(self._worker)
             with _logged(turn.id, turn, reply):
                 if turn.stream:
-                    return await self._stream(request, _chunks(_dialect_of(request), reply))
-                return await _whole(turn, reply)
+                    return await self._stream(request, turn.chunks(reply))
+                return web.json_response(text=await turn.whole_response(reply))
 
     async def _complete(self, request: web.Request) -> web.StreamResponse:
         with self._place(request, "chat"):
@@ -237,6 +251,11 @@ class Server:
             "display_name": "DeepSeek V4.1 Flash" + (f". {NOISE}" if self.synthetic else ""),
             "owned_by": "lockstep",
             "max_model_len": self._context,
+            "max_input_tokens": self._context - 1,
+            "max_tokens": self._settings.max_tokens or self._context - 1,
+            "lifecycle": "active",
+            "capabilities": CAPABILITIES,
+            **dict.fromkeys(("line", "deprecated_at", "retires_at", "shutdown_date")),
             "created": 0,
             "created_at": "1970-01-01T00:00:00Z",
         }
@@ -286,19 +305,8 @@ def _logged(
         )
 
 
-async def _chunks(dialect: Dialect, reply: Reply) -> AsyncGenerator[bytes, None]:
-    async with contextlib.aclosing(reply.events()) as events:
-        async for event in events:
-            yield dialect.event(event)
-
-
 def _dialect_of(request: web.Request) -> Dialect:
     if request.path.startswith(("/v1/chat/", "/v1/completions")):
         return OPENAI
     anthropic = request.path.startswith("/v1/messages") or "anthropic-version" in request.headers
     return ANTHROPIC if anthropic else OPENAI
-
-
-async def _whole(turn: Turn, reply: Reply) -> web.Response:
-    async with contextlib.aclosing(reply.events()) as events:
-        return web.json_response(text=turn.whole_response([event async for event in events]))

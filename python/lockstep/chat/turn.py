@@ -3,12 +3,14 @@
 import json
 import secrets
 import time
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
 from typing import Any
 
 import deepseek_recipe as recipe
 
 from .conversion import convert
-from .dialects import Body, Dialect, Event
+from .dialects import Body, Dialect, Event, compact_json
 from .errors import ChatError
 from .model import Model
 from .reply import Reply
@@ -43,7 +45,8 @@ class Turn:
         self.id = dialect.id_prefix + secrets.token_hex(12)
         self._dialect = dialect
         self._tokenizer = model.tokenizer
-        self._request, conversation = convert(dialect, body, thinking)
+        self.wishes = dialect.adapt(body)
+        self._request, conversation, self._parsing = convert(dialect, body, self.wishes, thinking)
         self._name: str = body["model"]
         self.stream = self._request.stream
         self.options = self._sampling(body)  # Fields of the protocol's `generate`.
@@ -51,33 +54,54 @@ class Turn:
             for image in message.image_sources:
                 where = image.path.lstrip(".")
                 raise ChatError(f"{where}: images are not supported, as this engine is text only")
-        self.prompt = model.encoding.encode(conversation)
+        self.prompt = model.encode(conversation)
 
     def _sampling(self, body: Body) -> Body:
         # The vendor's service overrides some of these. A user of their own engine means them.
         usual = self._request.inference_options
-        options = {"temperature": usual.temperature, "top_p": usual.top_p}
+        options: Body = {"temperature": usual.temperature, "top_p": usual.top_p}
         options |= {name: body[name] for name in options if body.get(name) is not None}
-        for name, bits in (("top_k", 31), ("seed", 63)):
-            if (value := body.get(name)) is None:
-                continue
-            if type(value) is not int or not 0 <= value < 1 << bits:
-                raise ChatError(f"{name}: must be a whole number of 0 or more, below 2^{bits}")
-            options[name] = value
-        return options
+        if (top_k := body.get("top_k")) is not None:
+            if type(top_k) is not int or not 0 <= top_k < 1 << 31:
+                raise ChatError("top_k: must be a whole number of 0 or more, below 2^31")
+            options["top_k"] = top_k
+        if self.wishes.seed is not None:
+            options["seed"] = self.wishes.seed
+        return options | ({"stop_tokens": []} if self.wishes.ignore_eos else {})
 
     @property
     def max_tokens(self) -> int:
-        return int(self._request.resolve_max_tokens(0, (1 << 32) - 1))
+        return (
+            0 if self.wishes.no_tokens else int(self._request.resolve_max_tokens(0, (1 << 32) - 1))
+        )
 
     def reply(self, worker: Worker) -> Reply:
         generator = self._dialect.request.chunk_generator(self._request, self.id, self._name)
-        parser = recipe.StreamProcessor(generator, self._request.parsing_options, self._tokenizer)
+        parser = recipe.StreamProcessor(generator, self._parsing, self._tokenizer)
         return Reply(worker, self.prompt, self.options, parser)
 
-    def whole_response(self, events: list[Event]) -> str:
+    async def chunks(self, reply: Reply) -> AsyncGenerator[bytes, None]:
+        async with aclosing(self._events(reply)) as events:
+            async for event in events:
+                yield self._dialect.event(event, self.wishes)
+
+    async def whole_response(self, reply: Reply) -> str:
+        async with aclosing(self._events(reply)) as stream:
+            events = [event async for event in stream]
         self._dialect.check_whole(events)
         response = self._dialect.response(self.id, self._name, int(time.time()), 0, 0)
         for event in events:
             response.accumulate(event)
-        return str(response.to_json())
+        return compact_json(self._dialect.amend(json.loads(response.to_json()), self.wishes)[0])
+
+    async def _events(self, reply: Reply) -> AsyncGenerator[Event, None]:
+        """Without the later tool calls, if only one is wanted."""
+        calls = 0
+        async with aclosing(reply.events()) as events:
+            async for event in events:
+                if self.wishes.one_call:
+                    fields = json.loads(event.to_json())
+                    calls += self._dialect.calls_begun(fields)
+                    if calls > 1 and not self._dialect.ends_reply(fields):
+                        continue
+                yield event
