@@ -15,7 +15,8 @@ class MyBatchEngine final : public adapter::Engine {
   }
   adapter::Limits Reserve(const adapter::Limits& wanted) override {
     const int64_t max_reject = std::min(wanted.max_reject, lockstep::kMaxReject);
-    for (int64_t i = 0; i < wanted.slots; ++i) sequences_.push_back(model_.NewSequence(max_reject));
+    for (int64_t i = 0; i < wanted.slots; ++i)
+      sequences_.push_back(model_.NewSequenceWithRollback(max_reject));
     return {wanted.slots, max_reject};
   }
   void Select(int64_t slot) override { slot_ = slot; }

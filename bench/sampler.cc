@@ -4,6 +4,7 @@
 #include <csignal>
 #include <random>
 
+#include "base/system.h"
 #include "base/units.h"
 #include "bench/run_checks.h"
 #include "harness/cases/sensitivity.h"
@@ -31,8 +32,8 @@ Sample SampleWithoutRate(Outcome outcome, std::string detail, std::string log_en
 }  // namespace
 
 EngineCommand OwnWorker(Revision revision, std::string_view fault) {
-  // By this name the program is still there after a build has replaced its file.
-  return {fmt::format("exec /proc/{}/exe {}", getpid(), WorkerArguments(revision, fault))};
+  return {fmt::format("exec {} {}", ShellWord(RunningProgram().string()),
+                      WorkerArguments(revision, fault))};
 }
 
 Sampler::Sampler(const Model& model, Launcher& launcher, const BenchOptions& options)

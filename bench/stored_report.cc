@@ -1,6 +1,6 @@
 #include "bench/stored_report.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 

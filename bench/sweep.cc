@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/json.h"
+#include "base/system.h"
 #include "base/units.h"
 #include "bench/bench.h"
 #include "bench/journal.h"
@@ -15,7 +16,7 @@ std::string IdentityOf(const SweepReport& report, const Sampler& sampler,
                        const EngineCommand& engine_command, bool probes) {
   Measurement m;
   sampler.Describe(engine_command, m);
-  Json identity = {MappedFile("/proc/self/exe").identity(),
+  Json identity = {MappedFile(RunningProgram()).identity(),
                    m.engine.command,
                    m.cpu,
                    m.knobs,

@@ -9,6 +9,7 @@ namespace {
 
 // As in the released model's drafts.
 constexpr int64_t kGuessesPerBlock = 5;
+constexpr int64_t kPassesInPlace = 21;
 
 // A block of a speculative decode, within the timed tokens.
 struct VerifiedBlock {
@@ -56,12 +57,20 @@ void TimedEngine::TimeBatch(const RunInput& input, const EngineTraits& traits, S
     inputs.push_back(context_.expected_results.InputFor(input.label, input.variant, i));
     context_.expected_results.Expect(inputs.back());
   }
-  const auto step = [&](size_t token) {
+  // Every other sequence is a step behind, and the places rotate, so that mixing them up shows.
+  std::vector<std::vector<float>> logits(inputs.size());
+  const auto run_pass = [&](int64_t pass) {
     std::vector<SlotFeed> feeds;
-    feeds.reserve(inputs.size());
-    for (const RunInput& one : inputs)
-      feeds.push_back({one.sequence, std::span(one.tokens).subspan(token, 1), Logits::kLast});
-    return engine_.FeedBatch(feeds);
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      const RunInput& one = inputs[(i + pass / kPassesInPlace) % inputs.size()];
+      const int64_t token = pass - one.sequence % 2;
+      if (token >= 0 && token < std::ssize(one.tokens))
+        feeds.push_back({one.sequence, std::span(one.tokens).subspan(token, 1), Logits::kLast});
+    }
+    if (feeds.empty()) return;
+    const std::vector<std::vector<float>> rows = engine_.FeedBatch(feeds);
+    for (size_t i = 0; i < rows.size(); ++i)
+      std::ranges::copy(rows[i], std::back_inserter(logits[feeds[i].slot]));
   };
   for (const RunInput& one : inputs) {
     engine_.Select(one.sequence);
@@ -69,18 +78,14 @@ void TimedEngine::TimeBatch(const RunInput& input, const EngineTraits& traits, S
     engine_.Feed(std::span(one.tokens).last(1), Logits::kLast);
   }
   // An engine may compile or capture something for a batch of this size.
-  for (int i = 0; i < 2 && input.end() > 3; ++i) step(input.tokens.size() - 1);
+  for (int i = 0; i < 2 && input.end() > 3; ++i) run_pass(1);
   for (const RunInput& one : inputs) {
     engine_.Select(one.sequence);
     GoToBase(input, traits);
   }
-  std::vector<std::vector<float>> logits(inputs.size());
+  logits.assign(inputs.size(), {});
   Time(sample, [&] {
-    for (size_t token = 0; token < input.tokens.size(); ++token) {
-      const std::vector<std::vector<float>> rows = step(token);
-      for (size_t i = 0; i < rows.size(); ++i)
-        logits[i].insert(logits[i].end(), rows[i].begin(), rows[i].end());
-    }
+    for (int64_t pass = 0; pass <= std::ssize(input.tokens); ++pass) run_pass(pass);
   });
   sample.sequences = input.label.sequences;
   sample.computed = sample.sequences * std::ssize(input.tokens);

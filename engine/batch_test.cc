@@ -92,7 +92,7 @@ TEST(Batch, ARefusalChangesNoSequence) {
 
 TEST(Rollback, DownloadsNothingButTheLogits) {
   Traffic traffic;
-  Sequence sequence = DraftingEngine({}, traffic.seams()).NewSequence(5);
+  Sequence sequence = DraftingEngine({}, traffic.seams()).NewSequenceWithRollback(5);
   sequence.Feed(SomeTokens(41), Logits::kNone);
   traffic.downloaded_bytes = 0;
   const std::vector<float> logits = sequence.Feed(SomeTokens(6), Logits::kAll);
@@ -102,8 +102,8 @@ TEST(Rollback, DownloadsNothingButTheLogits) {
 }
 
 TEST(Rollback, TakesOnlyWhatTheLatestFeedLeftWhole) {
-  EXPECT_REFUSED(SmallEngine().NewSequence(kMaxReject + 1), "max_reject");
-  Sequence sequence = SmallEngine().NewSequence(4);
+  EXPECT_REFUSED(SmallEngine().NewSequenceWithRollback(kMaxReject + 1), "max_reject");
+  Sequence sequence = SmallEngine().NewSequenceWithRollback(4);
   sequence.Feed(SomeTokens(20), Logits::kLast);
   EXPECT_REFUSED(sequence.Rollback(1), "with all its logits");
   const State before = sequence.ReadState();

@@ -18,7 +18,9 @@ std::optional<DeviceUse> Engine::UseOfDevice() const {
   return runtime_->backend->Use();
 }
 int64_t Engine::draft_length() const { return runtime_->config.draft.places; }
-Sequence Engine::NewSequence() const { return NewSequence(0); }
-Sequence Engine::NewSequence(int64_t max_reject) const { return {runtime_, max_reject}; }
+Sequence Engine::NewSequence() const { return NewSequenceWithRollback(0); }
+Sequence Engine::NewSequenceWithRollback(int64_t max_reject) const {
+  return {runtime_, max_reject};
+}
 
 }  // namespace lockstep

@@ -164,7 +164,7 @@ class Engine {
 
   Sequence NewSequence() const;
   // It can take back that many tokens, or draft_length() if that is more.
-  Sequence NewSequence(int64_t max_reject) const;
+  Sequence NewSequenceWithRollback(int64_t max_reject) const;
 
   // Feeds different sequences in one pass, or in several if their tokens exceed the chunk size.
   // Returns each entry's logits.

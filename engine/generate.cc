@@ -52,7 +52,7 @@ int64_t ReplyTask::MostGuesses() const {
 }
 
 std::optional<DraftRequest> ReplyTask::WantedDraft() const {
-  if (MostGuesses() == 0) return std::nullopt;
+  if (MostGuesses() == 0 || pause_ > 0) return std::nullopt;
   return DraftRequest{&state_, reply_.tokens.back(), options_.sampling};
 }
 
@@ -120,7 +120,19 @@ void ReplyTask::Verify(std::span<const float> logits) {
   take_back_the_rest();
   reply_.drafted += guesses;
   reply_.accepted += accepted;
+  PaceDrafts(guesses, accepted);
   if (!goes_on) End();
+}
+
+// A draft head that keeps missing only costs time, so it is asked ever more seldom.
+void ReplyTask::PaceDrafts(int64_t guesses, int64_t accepted) {
+  constexpr int64_t kMissesAllowed = 3;
+  if (guesses == 0 || runtime_.knobs.draft_confidence_percent == 0) {
+    --pause_;
+    return;
+  }
+  misses_ = accepted > 0 ? 0 : misses_ + 1;
+  pause_ = misses_ > kMissesAllowed ? 1 << std::min<int64_t>(misses_ - kMissesAllowed - 1, 4) : 0;
 }
 
 void ReplyTask::End() {
@@ -136,7 +148,8 @@ void ReplyTask::End() {
   // The next prompt of a conversation usually begins with this one and its reply.
   std::vector<int32_t> text(prompt_.begin(), prompt_.end());
   text.insert(text.end(), reply_.tokens.begin(), reply_.tokens.end());
-  runtime_.store->KeepAnchor({OwnerOfAnchors(runtime_, options_.cache_salt), text, log_}, state_);
+  runtime_.store->KeepAnchor(
+      {OwnerOfAnchors(runtime_, options_.cache_salt), text, log_, runtime_.Hurried()}, state_);
 }
 
 }  // namespace lockstep

@@ -38,6 +38,7 @@ class ReplyTask {
   // Chooses the token at the next position. False if the reply ends with that.
   bool TakeToken(std::span<const float> logits);
   void Verify(std::span<const float> logits);
+  void PaceDrafts(int64_t guesses, int64_t accepted);
   void End();
 
   Runtime& runtime_;
@@ -52,6 +53,8 @@ class ReplyTask {
   bool done_;
   std::vector<int32_t> step_tokens_;  // The lead, then the guesses.
   std::optional<Feed> step_;
+  int64_t misses_ = 0;  // The latest drafts, of which no guess stayed.
+  int64_t pause_ = 0;   // Steps until the next draft.
 };
 
 }  // namespace lockstep

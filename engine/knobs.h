@@ -11,6 +11,8 @@
 #include <variant>
 #include <vector>
 
+#include "base/system.h"
+
 namespace lockstep {
 
 // KnobTable() says what each means.
@@ -26,7 +28,7 @@ struct Knobs {
   int64_t anchor_stride = 1024;
   int64_t anchors_per_prompt = 4;
   int64_t guard_tokens = 256;
-  std::string prefix_cache_dir = "/dev/shm";
+  std::string prefix_cache_dir = MemoryFolder();
   std::optional<double> prefix_cache_gb{};
   int64_t device = 0;
   std::string graphs = "on";

@@ -1,6 +1,6 @@
 #include "engine/prefix_cache.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 
@@ -94,6 +94,7 @@ void PromptTask::AfterBlock(int64_t length) {
   if (feed.left() > 0) return;
   result_.logits = feed.Finish();
   feed_.reset();
+  request_.hurried = runtime_.Hurried();
   // A client that gave up waiting will ask again, and should get further each time.
   if (wanted_ ? anchors_.erase(state_.position()) > 0 : runtime_.knobs.stores_prompts())
     runtime_.store->KeepAnchor(request_, state_);

@@ -2,6 +2,7 @@
 #ifndef LOCKSTEP_ENGINE_RUNTIME_H_
 #define LOCKSTEP_ENGINE_RUNTIME_H_
 
+#include <atomic>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -41,6 +42,8 @@ class Runtime {
   // Uploads the inputs, and runs the pass or its graph. `graphs` are those of its first sequence.
   // Needs `turn`.
   void Run(const Pass& pass, Graphs& graphs);
+  // Whether some reply waits for whatever another one does.
+  bool Hurried() const { return crowds > 0; }
 
   const std::shared_ptr<const Checkpoint> checkpoint;
   const Config& config;
@@ -54,6 +57,7 @@ class Runtime {
   Experts experts;
   Workspace workspace;
   std::optional<DraftStages> draft_stages;
+  std::atomic<int64_t> crowds = 0;  // Schedulers that are in a step with several replies.
 
  private:
   Graphs batch_graphs_;  // Of passes with several sequences.

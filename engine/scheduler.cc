@@ -64,7 +64,12 @@ void Scheduler::Impl::StartSteps() {
     return request.has_value();
   });
   std::vector<Draft> drafts;
-  Attempt(drafting, [&] { drafts = MakeDrafts(*runtime_, requests); });
+  try {
+    drafts = MakeDrafts(*runtime_, requests);
+  } catch (const std::exception& error) {
+    for (Job* const job : drafting)
+      Attempt({job}, [&] { job->log(fmt::format("[speculation] NO-DRAFT {}", error.what())); });
+  }
   for (Job* const job : JobsWhere(std::not_fn(&ReplyTask::in_prompt))) {
     const size_t i = std::ranges::find(drafting, job) - drafting.begin();
     Attempt({job},
@@ -82,14 +87,24 @@ Scheduler::Impl::Job* Scheduler::Impl::NextLongPrompt(bool others_step) {
 }
 
 void Scheduler::Impl::RunPass() {
-  std::vector<Job*> jobs =
-      JobsWhere([](ReplyTask& task) { return !task.in_prompt() || IsShortFeed(task); });
+  std::vector<Job*> jobs = JobsWhere(std::not_fn(&ReplyTask::in_prompt));
   std::vector<Feed::Block> blocks;
   owed_to_steps_ -= kRowsPerPass;
   for (Job* const job : jobs) owed_to_steps_ -= blocks.emplace_back(job->task->NextBlock()).length;
-  if (Job* const job = NextLongPrompt(!jobs.empty())) {
+  // Beside steps, all prompts together get one block.
+  int64_t room = jobs.empty() ? kMaxContext : runtime_->knobs.replay_block;
+  for (Job* const job : JobsWhere([](ReplyTask& t) { return t.in_prompt() && IsShortFeed(t); })) {
+    if (room == 0) break;
     Feed::Block block = job->task->NextBlock();
-    if (!jobs.empty()) block.length = std::min(block.length, runtime_->knobs.replay_block);
+    block.length = std::min(block.length, room);
+    room -= block.length;
+    owed_to_steps_ -= block.length;
+    jobs.push_back(job);
+    blocks.push_back(block);
+  }
+  if (Job* const job = room > 0 ? NextLongPrompt(!jobs.empty()) : nullptr) {
+    Feed::Block block = job->task->NextBlock();
+    if (!jobs.empty()) block.length = std::min({block.length, room, runtime_->knobs.replay_block});
     job->prompt_work += block.length;
     owed_to_steps_ = std::min(block.length, runtime_->knobs.replay_block);
     jobs.insert(jobs.begin(), job);
@@ -101,17 +116,30 @@ void Scheduler::Impl::RunPass() {
   }
 }
 
-bool Scheduler::Impl::Step() {
+// A lookup may restore a long prefix, so there is one at a time while others step.
+void Scheduler::Impl::LookUpPrompts() {
+  const bool others_step = !JobsWhere(std::not_fn(&ReplyTask::in_prompt)).empty();
   for (Job& job : jobs_) {
     if (job.task) continue;
     Attempt({&job}, [&] {
-      if (!job.state) job.state = runtime_->NewState(0);
+      if (!job.state) job.state = spare_ ? std::move(spare_) : runtime_->NewState(0);
       job.task =
           std::make_unique<ReplyTask>(*runtime_, *job.state, job.prompt, job.options, job.log);
     });
+    if (others_step) return;
   }
+}
+
+bool Scheduler::Impl::Step() {
+  const int64_t crowd = jobs_.size() > 1 ? 1 : 0;
+  runtime_->crowds += crowd;
+  const std::shared_ptr<void> leave(nullptr, [&](void* /*none*/) { runtime_->crowds -= crowd; });
+  LookUpPrompts();
   StartSteps();
   RunPass();
+  for (Job& job : jobs_) {
+    if (job.ended && job.state.use_count() == 1) spare_ = std::move(job.state);
+  }
   jobs_.remove_if([](const Job& job) { return job.ended; });
   return !jobs_.empty();
 }

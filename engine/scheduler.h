@@ -37,12 +37,15 @@ class Scheduler::Impl {
   // Does `work` for these jobs, and ends those that are done, or all if it throws.
   static void Attempt(const std::vector<Job*>& jobs, const std::function<void()>& work);
   std::vector<Job*> JobsWhere(const std::function<bool(ReplyTask&)>& holds);
+  void LookUpPrompts();
   void StartSteps();
   Job* NextLongPrompt(bool others_step);
   void RunPass();
 
   std::shared_ptr<Runtime> runtime_;
   std::list<Job> jobs_;
+  // The latest reply's state, which probably holds most of the next prompt.
+  std::shared_ptr<LiveState> spare_;
   int64_t owed_to_steps_ = 0;  // In tokens: the work that steps may do before the next long block.
 };
 

@@ -38,7 +38,10 @@ std::vector<std::vector<float>> Engine::FeedBatch(std::span<const BatchEntry> en
     if (entry.sequence == nullptr || entry.sequence->impl_->runtime != runtime_)
       Refuse("a batch takes only sequences of its own engine");
     if (!seen.insert(entry.sequence).second) Refuse("a sequence comes twice in the batch");
-    CheckBlock(runtime_->config, entry.sequence->position(), entry.tokens);
+    LiveState& state = entry.sequence->impl_->state;
+    CheckBlock(runtime_->config, state.position(), entry.tokens);
+    state.DemandWhole();
+    state.Commit(state.position() + std::ssize(entry.tokens));
   }
   std::list<Feed> feeds;
   std::vector<Feed::Block> blocks;

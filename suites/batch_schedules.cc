@@ -106,6 +106,12 @@ void GrowingNeighbours(const ScheduleSettings& settings, CaseBuilder& b) {
     std::ranges::rotate(all, all.begin() + 1);
     StepTogether(b, all);
   }
+  // The long ones take each end of the largest batch.
+  Slots crowd = FirstSlots(settings, kScheduleLimits.slots);
+  for (const int64_t slot : std::span(crowd).subspan(all.size())) b.In(slot).Prefill(slot);
+  StepTogether(b, crowd, 2);
+  std::ranges::reverse(crowd);
+  StepTogether(b, crowd, 2);
 }
 
 void BlocksTogether(const ScheduleSettings& settings, int64_t from, CaseBuilder& b) {
@@ -130,6 +136,18 @@ void BlocksTogether(const ScheduleSettings& settings, int64_t from, CaseBuilder&
   for (int repeat = 0; repeat < 3; ++repeat) {
     b.Batch([&] {
       for (const int64_t slot : all) b.In(slot).Block(3 + slot);
+    });
+  }
+  // A new prompt joins the others' steps, at each end of the batch.
+  for (const int64_t newcomer : from == 0 ? Slots{all.back(), 0} : Slots()) {
+    b.In(newcomer, std::ssize(all) + newcomer).Begin();
+    b.Batch([&] {
+      for (const int64_t slot : all) b.In(slot).Block(slot == newcomer ? 45 : 1);
+    });
+  }
+  if (from > 0) {
+    b.Batch([&] {
+      for (const int64_t slot : all) b.In(slot).Block(171 + slot, Logits::kLast);
     });
   }
   StepEachAlone(b, all);

@@ -1,5 +1,5 @@
 // Blocks that end one below, at and one above a capacity, which the caches then outgrow.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <bit>

@@ -12,6 +12,7 @@ constexpr Step::Kind kDraft = Step::Kind::kDraft;
 // A prefill may leave out the late layers, and with them rows that a draft needs.
 void AfterPrefills(const ScheduleSettings& settings, CaseBuilder& b) {
   const int64_t w = settings.window;
+  b.Dirty(9, Logits::kLast);
   for (const int64_t length : {int64_t{1}, int64_t{2}, int64_t{47}, w, w + 1, 3 * w + 6})
     b.Prefill(length).Do(kDraft);
   b.Begin().Feed(3 * w + 3, Logits::kNone).Do(kDraft);
@@ -47,13 +48,21 @@ void AfterRollbacks(const ScheduleSettings& settings, CaseBuilder& b) {
 void InSlots(const ScheduleSettings& settings, CaseBuilder& b) {
   const bool ragged = settings.offers("ragged") && settings.offers("blocks");
   b.In(0).Prefill(50).In(1).Prefill(settings.window + 3).Do(kDraft).In(0).Do(kDraft);
-  for (const int64_t first : {0, 1, 0}) {
+  for (const int64_t round : {0, 1, 2, 3, 4}) {
+    const int64_t first = round % 2;
     b.Batch([&] {
       for (const int64_t slot : {first, 1 - first})
-        b.In(slot).Block(ragged ? 3 + slot : 1, Logits::kLast);
+        b.In(slot).Block(ragged && round < 2 ? 3 + slot : 1, Logits::kLast);
     });
     b.In(0).Do(kDraft).In(1).Do(kDraft);
   }
+  if (ragged && settings.offers("rollback") && settings.offers("all_logits")) {
+    const int64_t depth = std::min<int64_t>(settings.limits.max_reject, 5);
+    b.Batch([&] { b.In(1).Verify(depth, depth / 2).In(0).Verify(depth, 0); });
+    b.In(0).Do(kDraft).In(1).Do(kDraft);
+  }
+  if (!settings.offers("snapshots")) return;
+  b.In(0).Do(Step::Kind::kSave).Steps(3).In(1).Do(Step::Kind::kRestore).Do(kDraft).In(0).Do(kDraft);
 }
 
 // The later prompts add so little that a hit leaves fewer than W tokens to compute.
@@ -67,7 +76,7 @@ void AfterPrompts(const ScheduleSettings& settings, CaseBuilder& b) {
 }  // namespace
 
 std::vector<Schedule> DraftSchedules(const ScheduleSettings& settings) {
-  const auto brief = [](CaseBuilder& b) { b.Prefill(2).Do(kDraft); };
+  const auto brief = [](CaseBuilder& b) { b.Dirty(3, Logits::kLast).Prefill(2).Do(kDraft); };
   std::vector<Schedule> schedules = {
       {"draft", "a first draft", Schedule::kBrief, {"drafts"}, brief}};
   const auto add = [&](const char* row, const char* name, std::vector<const char*> needs,

@@ -1,6 +1,6 @@
 // The same steps and blocks with graphs and without. A graph is captured early, and then has to go
 // through growth, a restore, a reset and another sequence.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <set>

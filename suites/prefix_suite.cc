@@ -1,6 +1,6 @@
 // Conversations through the prefix cache. harness/cases/prompt_checker.h says what they are held
 // to.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

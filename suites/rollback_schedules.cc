@@ -83,7 +83,17 @@ void InBatches(const ScheduleSettings& settings, CaseBuilder& b) {
       for (int64_t i = 0; i < slots; ++i) {
         const int64_t guesses = steady ? std::min<int64_t>(5, settings.limits.max_reject)
                                        : random.Between(0, settings.limits.max_reject);
-        b.In((i + (steady ? 0 : round)) % slots).Verify(guesses, random.Between(0, guesses));
+        const int64_t accepted = random.Between(0, guesses);
+        b.In((i + (steady ? 0 : round)) % slots);
+        if (round % 5 != 4) {
+          b.Verify(guesses, accepted);
+          continue;
+        }
+        // The logits of these rejected tokens are known, so an engine cannot skip them.
+        b.Add({.kind = Step::Kind::kFeed,
+               .count = guesses + 1,
+               .logits = Logits::kAll,
+               .reject = guesses - accepted});
       }
     };
     settings.offers("ragged") ? void(b.Batch(verify_all)) : verify_all();
@@ -92,7 +102,18 @@ void InBatches(const ScheduleSettings& settings, CaseBuilder& b) {
       for (int64_t slot = slots - 1; slot >= 0; --slot) b.In(slot).Feed(1, Logits::kLast);
     });
   }
-  for (int64_t slot = 0; slot < slots; ++slot) b.In(slot).Feed(3, Logits::kAll);
+  // A larger batch, in which every other sequence loses all its guesses.
+  const int64_t crowd =
+      settings.offers("ragged") ? std::min<int64_t>(settings.limits.slots, 10) : slots;
+  const int64_t depth = settings.limits.max_reject;
+  for (int64_t slot = slots; slot < crowd; ++slot) b.In(slot).Prefill(slot);
+  for (int64_t round = 0; round < 2 && settings.offers("ragged"); ++round) {
+    b.Batch([&] {
+      for (int64_t slot = 0; slot < crowd; ++slot)
+        b.In(slot).Verify(depth, (slot + round) % 2 * depth / 2);
+    });
+  }
+  for (int64_t slot = 0; slot < crowd; ++slot) b.In(slot).Feed(3, Logits::kAll);
   GoOnUntilAllShows(settings, b.In(1));
 }
 

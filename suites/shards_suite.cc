@@ -1,6 +1,6 @@
 // The experts in even and uneven shards. Under mpirun, a layout with a count for each rank goes to
 // them.
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <set>

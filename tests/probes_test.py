@@ -47,16 +47,17 @@ def test_the_default_check_opens_few_checkpoints_of_the_released_kind(lockstep, 
     assert {case["status"] for case in report["cases"]} == {"pass"}
     assert any("whole skeleton" in note for note in report["notes"])
     shapes = {request["model"]: shape_of(request["model"]) for request in opens(log)}
-    assert len(shapes) <= 8
-    assert len(opens(log)) <= 14
+    # Batches and rollback have a checkpoint, and so has the draft head, with a restart.
+    assert len(shapes) <= 8 + 2
+    assert len(opens(log)) <= 14 + 3
     assert [shape["num_hidden_layers"] for shape in shapes.values() if not has_skeleton(shape)] == [
         2
     ]
     assert {shape["n_routed_experts"] for shape in shapes.values()} == {8, 16, 384}
     assert {shape["candidate_block_size"] for shape in shapes.values()} == {8}
     assert any(RELEASED_COUNTS.items() <= shape.items() for shape in shapes.values())
-    # A process numbers its requests from 1. Five steps restart it, and it ends after the refusal.
-    assert sum(request["id"] == 1 for request in opens(log)) == 7
+    # A process numbers its requests from 1. Six steps restart it, and it ends after the refusal.
+    assert sum(request["id"] == 1 for request in opens(log)) == 8
 
 
 def test_without_reopen_each_checkpoint_gets_a_process(lockstep, tmp_path):

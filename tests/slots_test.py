@@ -180,12 +180,13 @@ def test_the_rows_count_every_sequence_and_only_tokens_that_stay(lockstep):
 @pytest.mark.parametrize(
     ("fault", "wrong"),
     [
-        ("one-key-range", "batch"),
+        ("one-offset-per-batch", "batch"),
+        ("open-group-by-row", "batch"),
         ("ring-not-undone", "speculative"),
         ("drafts-enter-ring", "speculative"),
     ],
 )
 def test_a_wrong_row_has_no_rate(lockstep, fault, wrong):
-    lockstep("bench", "--model", "toy-draft", *ROWS, "--sequences", 2, "--fault", fault, status=1)
+    lockstep("bench", "--model", "toy-draft", *ROWS, "--sequences", 3, "--fault", fault, status=1)
     rows = json.loads((lockstep.folder / "report.json").read_text())["cases"]
     assert [row["row"] for row in rows if "tok_s" not in row] == [wrong]

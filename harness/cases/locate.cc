@@ -1,6 +1,6 @@
 #include "harness/cases/locate.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <set>

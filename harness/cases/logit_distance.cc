@@ -1,6 +1,6 @@
 #include "harness/cases/logit_distance.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

@@ -276,7 +276,7 @@ class CaseRunner {
   }
 
   std::vector<std::vector<float>> RunPass(std::span<const SlotFeed> feeds) {
-    if (feeds.size() > 1 || feeds[0].reject > 0) return subject().FeedBatch(feeds);
+    if (feeds[0].in_batch || feeds[0].reject > 0) return subject().FeedBatch(feeds);
     Subject& tested = SubjectAt(feeds[0].slot);
     tested.Watch(feeds[0].tap);
     std::vector<std::vector<float>> logits(1);
@@ -291,7 +291,7 @@ class CaseRunner {
     for (Entry& entry : entries) {
       const Step& step = *entry.step;
       feeds.push_back({entry.slot, entry.block, step.logits, step.reject,
-                       entry.before ? &entry.record : nullptr});
+                       entry.before ? &entry.record : nullptr, step.batch > 0});
       tokens += step.count;
     }
     // An engine that gives only some logits takes no batches.

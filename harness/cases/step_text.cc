@@ -148,6 +148,7 @@ std::string StepTrigger(const Case& c, size_t index, int64_t position) {
     return history.prompted  ? "through the prefix cache, "
            : history.drafted ? "after an earlier draft, "
                              : "";
+  if (history.drafted) return "after a draft, ";
   const int64_t before = history.last_feed ? c.steps[*history.last_feed].count : 0;
   const auto power = static_cast<int64_t>(std::bit_floor<uint64_t>(position));
   if (step.count == 1 && before > 1 && power >= kLeastCapacity && position - before <= power)

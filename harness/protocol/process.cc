@@ -2,15 +2,14 @@
 
 #include <fcntl.h>
 #include <poll.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <cstring>
-#include <fstream>
 
 #include "base/error.h"
 #include "base/stopwatch.h"
+#include "base/system.h"
 
 namespace lockstep {
 namespace {
@@ -20,22 +19,6 @@ constexpr int64_t kMaxBytesPerRequest = int64_t{256} << 20;
 
 void CloseStream(int& stream) {
   if (stream >= 0) close(std::exchange(stream, -1));
-}
-
-// Of all processes, by parent.
-std::multimap<pid_t, pid_t> FamilyTree() {
-  std::multimap<pid_t, pid_t> tree;
-  std::error_code gone;
-  for (const auto& entry : std::filesystem::directory_iterator("/proc", gone)) {
-    const pid_t pid = std::atoi(entry.path().filename().c_str());
-    std::string stat;
-    if (pid > 0) std::getline(std::ifstream(entry.path() / "stat"), stat, '\0');
-    // After the name come a letter and the parent.
-    const size_t name_end = stat.rfind(')');
-    if (name_end != std::string::npos && name_end + 4 < stat.size())
-      tree.emplace(std::atoi(&stat[name_end + 4]), pid);
-  }
-  return tree;
 }
 
 std::set<pid_t> ChildrenNow() {
@@ -71,17 +54,15 @@ Process::Process(const std::string& command, const Environment& environment, Eng
                          [](std::string& entry) { return entry.data(); });
   std::array<std::array<int, 2>, 3> pipes{};
   for (std::array<int, 2>& ends : pipes) {
-    if (pipe2(ends.data(), O_CLOEXEC) != 0) RefuseWithErrno("the engine", "start");
+    if (!OpenPipe(ends)) RefuseWithErrno("the engine", "start");
   }
   std::signal(SIGPIPE, SIG_IGN);
-  prctl(PR_SET_CHILD_SUBREAPER, 1);
+  const bool adopts = AdoptOrphans();
   pid_ = fork();
   if (pid_ == 0) {
     setsid();
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    // When memory runs out, the kernel is to end the engine and not the harness.
-    const int score = open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC);
-    [[maybe_unused]] const ssize_t written = write(score, "1000", 4);
+    EndWithParent(SIGKILL);
+    EndFirstIfMemoryRunsOut();
     for (int stream = 0; stream < 3; ++stream) dup2(pipes[stream][stream == 0 ? 0 : 1], stream);
     signals.Release();
     for (const int signal : {SIGPIPE, SIGXFSZ}) std::signal(signal, SIG_DFL);
@@ -94,11 +75,16 @@ Process::Process(const std::string& command, const Environment& environment, Eng
   err_ = pipes[2][0];
   for (const int ours : {in_, out_, err_}) fcntl(ours, F_SETFL, O_NONBLOCK);
   if (pid_ < 0) RefuseWithErrno("the engine", "start");
+  if (!adopts) group_ = pid_;
 }
 
 Process::~Process() {
   CloseStream(in_);
   if (responsive_ && std::uncaught_exceptions() == 0) WaitForExit(5);
+  if (group_ > 0) {
+    for (const pid_t pid : Descendants()) kill(pid, SIGKILL);
+    kill(-group_, SIGKILL);
+  }
   KillChildrenBut(earlier_children_);
   CloseStream(out_);
   CloseStream(err_);

@@ -74,6 +74,7 @@ class Process final : public Peer {
   std::set<pid_t>
       earlier_children_;  // A shell may have left some, such as the reader of our output.
   pid_t pid_ = 0;
+  pid_t group_ = 0;  // Only where orphans cannot be adopted, and must be found by this.
   int in_ = -1, out_ = -1, err_ = -1;
   std::string unread_;
   bool responsive_ = true;

@@ -1,6 +1,6 @@
 #include "harness/protocol/remote_subject.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -328,7 +328,7 @@ std::vector<std::vector<float>> RemoteSubject::FeedBatch(std::span<const SlotFee
   const auto out_of = [&](const SlotFeed& feed) {
     return launcher_.exchange / fmt::format("logits-{}.npy", feed.slot);
   };
-  if (feeds.size() == 1) {
+  if (feeds.size() == 1 && !(feeds.front().in_batch && can().contains("slots"))) {
     const SlotFeed& feed = feeds.front();
     const int64_t selected = std::exchange(slot_, feed.slot);
     std::vector<float> logits = Compute("feed", {{"logits", Name(feed.logits)}}, feed.tokens,

@@ -66,7 +66,8 @@ class OnEngine final : public Subject {
  private:
   // A slot takes no memory until it is used.
   Sequence& InSlot(int64_t slot) {
-    if (!sequences_.contains(slot)) sequences_.emplace(slot, engine_.NewSequence(max_reject_));
+    if (!sequences_.contains(slot))
+      sequences_.emplace(slot, engine_.NewSequenceWithRollback(max_reject_));
     return sequences_.at(slot);
   }
 

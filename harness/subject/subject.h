@@ -43,6 +43,7 @@ struct SlotFeed {
   Logits logits;
   int64_t reject = 0;
   Tap* tap = nullptr;
+  bool in_batch = false;  // It goes the way of a batch even if it is alone.
 };
 
 // Sequences in numbered slots, each at position 0 when new. The calls are those of

@@ -1,6 +1,6 @@
 #include "harness/traces/stages.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>

@@ -1,6 +1,6 @@
 #include "suites/outside/cases.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

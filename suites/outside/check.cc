@@ -1,6 +1,6 @@
 #include "suites/outside/check.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "base/stopwatch.h"
 #include "base/units.h"
@@ -229,7 +229,8 @@ class OutsideCheck {
       return std::nullopt;
     }
     // An engine without a draft head may well refuse one's tensors.
-    if (checkpoint->name == "draft" && trouble->failure != FailureKind::kHang) {
+    if (checkpoint->name == "draft" && session_.refused() &&
+        std::ranges::count(report_.can, "drafts") == 0) {
       report_.notes.push_back(
           fmt::format("The engine has no drafts, as it takes no checkpoint with a draft head ({}).",
                       trouble->detail));
@@ -304,7 +305,9 @@ class OutsideCheck {
     }
     max_context_ = engine.max_context();
     const int64_t wanted = plan_.settings().context;
-    const bool shortened = plan_.Adapt(can_, max_context_);
+    // Several slots may share the context that one has alone.
+    const bool shortened =
+        plan_.Adapt(can_, engine.granted().slots > 1 ? kMaxContext : max_context_);
     if (engine.kind() != earlier_kind)
       options_.say(fmt::format("The engine keeps no sequence, so it gets {}.", plan_.Text()));
     if (!shortened) return false;

@@ -18,6 +18,7 @@ std::optional<CaseResult> EngineSession::Open(const TestCheckpoint& checkpoint,
   const Path folder = checkpoint.Cached(settings.knobs.cache_dir);
   if (folder == folder_ && engine_.subject && limits_.Max(limits) == limits_) return std::nullopt;
   limits_ = limits;
+  refused_ = false;
   // It is given back only if it has opened the checkpoint.
   std::unique_ptr<RemoteSubject> running(static_cast<RemoteSubject*>(engine_.subject.release()));
   if (running && !running->can().contains("reopen")) running.reset();
@@ -36,9 +37,12 @@ std::optional<CaseResult> EngineSession::Open(const TestCheckpoint& checkpoint,
   } catch (const ResourceError& error) {
     return Undecided(first, ShortageText(error));
   } catch (const EngineRefused& refusal) {
+    refused_ = true;
     return Undecided(first,
                      fmt::format("the engine does not open the checkpoint: {}", refusal.what()));
   } catch (const EngineBroke& broke) {
+    // A shell reports a signal as a status above 128.
+    refused_ = broke.how == EngineBroke::How::kEnded && broke.signal == 0 && broke.status <= 128;
     CaseResult result = Failed(first, fmt::format("at open: {}", broke.what()));
     result.failure =
         broke.how == EngineBroke::How::kHung ? FailureKind::kHang : FailureKind::kCrash;

@@ -28,10 +28,14 @@ class EngineSession {
   const Model& model() const { return model_; }
   CaseResult Run(const Case& c, Comparison& comparison, const GoOn& go_on);
 
+  // Whether the latest Open() ended in an error reply or a plain exit.
+  bool refused() const { return refused_; }
+
  private:
   Launcher& launcher_;
   Path folder_;
   SlotLimits limits_;
+  bool refused_ = false;
   std::optional<ScratchFolder> scratch_;
   Model model_;
   ExternalEngine engine_;

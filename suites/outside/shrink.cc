@@ -62,6 +62,7 @@ Case ShrinkOutside(const Case& c, const Config& config, const std::set<std::stri
   const bool one_slot = c.Limits().slots == 1;
   int64_t work = 0;
   std::string detail = failure.detail;
+  std::string mechanism;
   const auto fails = [&](const Case& other) {
     // The buffers are dirty by now. A new process would need the other text, so that stays.
     if (other.stream.start > 0 || other.End() > c.End() ||
@@ -73,6 +74,7 @@ Case ShrinkOutside(const Case& c, const Config& config, const std::set<std::stri
     if (result.failure == FailureKind::kMismatch) {
       if (result.location.tensor != failure.location.tensor) return false;
       detail = result.detail;
+      mechanism = result.mechanism;
       return true;
     }
     if (result.status == Status::kFail) work = kShrinkWork;  // It has broken, and may again.
@@ -82,6 +84,12 @@ Case ShrinkOutside(const Case& c, const Config& config, const std::set<std::stri
                    ? OnlyLastRestore(c)
                    : c;
   if (work_of(small) < kShrinkWork / 3) small = Shrink(small, config, fails);
+  // Only the smallest case shows which of a batch's or a rollback's circumstances matter.
+  if (c.Limits() != SlotLimits() && !mechanism.empty() &&
+      failure.detail.starts_with(failure.mechanism)) {
+    failure.detail.replace(0, failure.mechanism.size(), mechanism);
+    failure.mechanism = mechanism;
+  }
   failure.smallest = CaseText(small);
   failure.smallest_feeds = small.Feeds();
   failure.smallest_detail = detail;

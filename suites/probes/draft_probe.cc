@@ -347,7 +347,7 @@ Probe DraftProbe(ProbeBuilder& builder) {
           .name = "the draft head",
           .mechanism = kDrafts,
           .needs = kEveryMechanism,
-          .groups = {window},
+          .groups = {window, engram.columns()},
           .text = [tokens = marks.tokens()](
                       uint64_t seed) { return tokens.MakeText(seed, kDraftText, {}); },
           .length = kDraftText,

@@ -1,6 +1,6 @@
 #include "suites/probes/evidence.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>

@@ -44,7 +44,13 @@ std::string ExplainRowsOfSlot(const Evidence& evidence, const std::string& usual
     return "where top-k drops rows, the indexer picks wrong ones, as when it scores other index "
            "keys or too few" +
            LayersText(evidence);
-  return usual;
+  constexpr std::string_view kMissing = "is missing or wrong";
+  const size_t at = usual.find(kMissing);
+  if (at == std::string::npos ||
+      (row->position + 1) / ratio_of(observation) <= evidence.config.index_topk)
+    return usual;
+  return std::string(usual).replace(at, kMissing.size(),
+                                    "is not picked, as when its index key is stale, or is wrong");
 }
 
 }  // namespace

@@ -1,6 +1,6 @@
 // Random weights in one mechanism and none in the others. With no close call on the way, honest
 // rounding moves the result by a few percent, and a wrong formula by far more.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

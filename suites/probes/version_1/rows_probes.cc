@@ -1,7 +1,7 @@
 // Attention is a plain average of compressed rows. The indexer prefers marked rows, and there are
 // never more of them than it picks, so the logits list them all. Each token of a pair has channels
 // of its own, and a few rows light a rotated pair instead, which shows their angle.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <set>

@@ -1,5 +1,5 @@
 // Attention is a plain average of marked window rows, so the logits list the rows in view.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "base/units.h"
 #include "suites/probes/laps.h"
