@@ -10,6 +10,7 @@ option(LOCKSTEP_WERROR "Treat compiler warnings as errors" OFF)
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_CXX_FLAGS_RELEASE "-O2")
 # Parsing the libraries' headers is most of the compile time, so a few files are compiled together,
@@ -26,7 +27,7 @@ endif()
 
 # The arithmetic depends on the first: the compiler must fuse no multiply-add of its own.
 add_compile_options(-ffp-contract=off -fno-math-errno -Wall -Wextra)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64")
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64" AND NOT APPLE)
   # Highway's NEON target names these extensions, and GCC inlines only between equal targets. No
   # cryptographic instruction is used.
   add_compile_options(-march=armv8-a+crypto)
@@ -49,11 +50,20 @@ endif()
 
 include(GNUInstallDirs)
 include(cmake/engine_dependencies.cmake)
-if(lockstep_lacks)
-  message(FATAL_ERROR "Not found: ${lockstep_lacks}. scripts/lockstep installs what is needed.")
+if(PKG_CONFIG_FOUND)
+  pkg_search_module(hdf5 QUIET IMPORTED_TARGET hdf5-serial hdf5)
+  pkg_check_modules(cli11 QUIET IMPORTED_TARGET CLI11)
+  foreach(module hdf5 cli11)
+    if(NOT ${module}_FOUND)
+      list(APPEND lockstep_lacks ${module})
+    endif()
+  endforeach()
 endif()
-pkg_check_modules(hdf5 REQUIRED IMPORTED_TARGET hdf5-serial)
-pkg_check_modules(cli11 REQUIRED IMPORTED_TARGET CLI11)
+if(lockstep_lacks)
+  list(JOIN lockstep_lacks ", " lockstep_lacks)
+  message(FATAL_ERROR "Not found: ${lockstep_lacks}. In a checkout, scripts/lockstep installs what "
+                      "is needed. environment.yml lists the packages of conda-forge.")
+endif()
 
 # A folder is a library of its sources, less tests, benchmarks and what cmake/cuda.cmake chooses.
 # It uses only what it names.
@@ -75,7 +85,7 @@ endfunction()
 
 lockstep_library(model PkgConfig::lockstep_fmt PkgConfig::lockstep_nlohmann_json
                  PkgConfig::lockstep_libutf8proc PkgConfig::lockstep_libxxhash)
-lockstep_library(reference lockstep_model)
+lockstep_library(reference lockstep_model Threads::Threads)
 lockstep_library(kernels lockstep_model PkgConfig::lockstep_libhwy Threads::Threads
                  lockstep::boost_context)
 include(cmake/cuda.cmake)
@@ -139,7 +149,7 @@ target_compile_options(lockstep PRIVATE -O1)
 target_precompile_headers(lockstep PRIVATE ${slow_headers} <CLI/CLI.hpp>)
 
 set(MPI_CXX_SKIP_MPICXX ON)
-if(NOT LOCKSTEP_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
+if(NOT LOCKSTEP_SANITIZE AND NOT CMAKE_CROSSCOMPILING AND NOT SKBUILD)
   find_package(MPI QUIET COMPONENTS CXX)
 endif()
 if(MPI_CXX_FOUND)

@@ -1,6 +1,6 @@
 #include "base/digest.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <xxhash.h>
 
 #include <new>

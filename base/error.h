@@ -2,7 +2,7 @@
 #ifndef LOCKSTEP_BASE_ERROR_H_
 #define LOCKSTEP_BASE_ERROR_H_
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstdio>
 #include <cstdlib>

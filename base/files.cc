@@ -14,6 +14,7 @@
 
 #include "base/error.h"
 #include "base/janitor.h"
+#include "base/system.h"
 
 namespace lockstep {
 namespace {
@@ -69,9 +70,7 @@ MappedFile::MappedFile(Path path) : path_(std::move(path)) {
   if (fstat(descriptor, &status) != 0) RefuseWithErrno(path_, "read");
   if (!S_ISREG(status.st_mode)) Refuse("{}: not a regular file", path_.string());
   size_ = status.st_size;
-  identity_ = fmt::format("{} {} {} {}.{} {}.{}", status.st_dev, status.st_ino, size_,
-                          status.st_mtim.tv_sec, status.st_mtim.tv_nsec, status.st_ctim.tv_sec,
-                          status.st_ctim.tv_nsec);
+  identity_ = fmt::format("{} {} {} {}", status.st_dev, status.st_ino, size_, TimesText(status));
   if (size_ == 0) return;
   void* const address = mmap(nullptr, size_, PROT_READ, MAP_SHARED, descriptor, 0);
   if (address == MAP_FAILED) RefuseWithErrno(path_, "map");  // NOLINT(performance-no-int-to-ptr)
@@ -200,8 +199,16 @@ void MakeFolder(const Path& path) {
 void MakeOnce(const Path& folder, const std::function<void(const Path&)>& fill) {
   std::error_code error;
   if (exists(folder, error)) return;
-  MakeFolder(folder.parent_path());
-  const ScratchFolder draft(folder.parent_path());
+  const ScratchFolder draft = [&] {
+    try {
+      MakeFolder(folder.parent_path());
+      return ScratchFolder(folder.parent_path());
+    } catch (const ResourceError&) {
+      throw;
+    } catch (const InputError& cause) {
+      Refuse("{}; set DSV41_CACHE_DIR to a folder that you can write to", cause.what());
+    }
+  }();
   fill(draft.path());
   // Another process may have got there first, with the same bytes.
   std::filesystem::rename(draft.path(), folder, error);
@@ -213,7 +220,7 @@ bool HasRoom(const Path& folder, int64_t bytes) {
   const int descriptor = mkostemp(name.data(), O_CLOEXEC);
   if (descriptor < 0) return !IsShortage(errno);
   unlink(name.c_str());
-  const int error = posix_fallocate(descriptor, 0, bytes);
+  const int error = Preallocate(descriptor, bytes);
   close(descriptor);
   return !IsShortage(error);
 }

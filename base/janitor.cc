@@ -1,11 +1,11 @@
 #include "base/janitor.h"
 
+#include <fcntl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <array>
-#include <climits>
 #include <csignal>
 #include <set>
 #include <string>
@@ -17,7 +17,7 @@ namespace {
 
 constexpr std::array kFatalSignals = {SIGHUP,  SIGINT,  SIGQUIT, SIGABRT, SIGBUS,
                                       SIGSEGV, SIGPIPE, SIGTERM, SIGXCPU};
-// The first byte of a message. The path follows.
+// The first byte of a message. The path follows, and then a zero byte.
 constexpr char kAddFolder = '+';
 constexpr char kForgetFolder = '-';
 
@@ -35,11 +35,11 @@ struct JanitorLink {
   }
   for (const int signal : {SIGHUP, SIGINT, SIGTERM}) std::signal(signal, SIG_IGN);
   std::set<std::string> folders;
-  std::array<char, PATH_MAX + 1> message{};
-  for (ssize_t size = 0; (size = recv(socket, message.data(), message.size(), 0)) > 0;) {
-    const std::string folder(message.data() + 1, size - 1);
-    message[0] == kAddFolder ? void(folders.insert(folder)) : void(folders.erase(folder));
-  }
+  std::FILE* const messages = fdopen(socket, "r");
+  char* message = nullptr;
+  size_t room = 0;
+  while (getdelim(&message, &room, 0, messages) > 1)
+    *message == kAddFolder ? void(folders.insert(message + 1)) : void(folders.erase(message + 1));
   for (const std::string& folder : folders) {
     // An engine that is still ending may add a file meanwhile.
     std::error_code error;
@@ -66,15 +66,16 @@ void EndBySignal(int signal) {
 void TellJanitor(char what, const Path& folder) {
   if (janitor_link.socket < 0) return;
   const std::string message = what + folder.string();
-  send(janitor_link.socket, message.data(), message.size(), MSG_NOSIGNAL);
+  send(janitor_link.socket, message.data(), message.size() + 1, MSG_NOSIGNAL);
 }
 
 }  // namespace
 
 Janitor::Janitor() {
   std::array<int, 2> ends{};
-  if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0)
+  if (socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()) != 0)
     RefuseWithErrno("a child process", "start");
+  for (const int end : ends) fcntl(end, F_SETFD, FD_CLOEXEC);
   const pid_t pid = fork();
   if (pid < 0) RefuseWithErrno("a child process", "start");
   close(ends[pid == 0 ? 0 : 1]);

@@ -9,6 +9,7 @@
 #include <set>
 
 #include "base/stopwatch.h"
+#include "base/system.h"
 
 namespace lockstep {
 
@@ -32,10 +33,6 @@ class MemoryGauge {
   int64_t base_bytes_ = 0;
   int64_t peak_bytes_ = 0;
 };
-
-// How many processes the kernel has killed for lack of memory since it started. 0 if it does not
-// tell.
-int64_t OutOfMemoryKills();
 
 // The peak of other processes' resident memory from now on, in all. Files that stay mapped do not
 // count.

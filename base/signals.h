@@ -44,8 +44,13 @@ class HeldSignals {
   }
 
   bool Came() const {
-    const timespec at_once{};
-    return sigtimedwait(&held_, nullptr, &at_once) > 0;
+    sigset_t pending;
+    sigpending(&pending);
+    for (int signal : {SIGINT, SIGTERM, SIGHUP}) {
+      if (sigismember(&pending, signal) == 1 && sigismember(&held_, signal) == 1)
+        return sigwait(&held_, &signal) == 0;
+    }
+    return false;
   }
 
  private:

@@ -1,5 +1,6 @@
 #include "base/socket.h"
 
+#include <fcntl.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -10,6 +11,11 @@
 
 namespace lockstep {
 namespace {
+
+int ClosingOnExec(int descriptor) {
+  if (descriptor >= 0) fcntl(descriptor, F_SETFD, FD_CLOEXEC);
+  return descriptor;
+}
 
 template <typename Call>
 void AtAddress(const Path& path, int descriptor, Call call, std::string_view action) {
@@ -44,20 +50,20 @@ Socket::~Socket() {
 }
 
 Socket Socket::Listen(const Path& path) {
-  Socket made(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  Socket made(ClosingOnExec(socket(AF_UNIX, SOCK_STREAM, 0)));
   AtAddress(path, made.descriptor_, bind, "bind");
   if (listen(made.descriptor_, SOMAXCONN) != 0) RefuseWithErrno(path, "listen");
   return made;
 }
 
 Socket Socket::Connect(const Path& path) {
-  Socket made(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  Socket made(ClosingOnExec(socket(AF_UNIX, SOCK_STREAM, 0)));
   AtAddress(path, made.descriptor_, connect, "connect");
   return made;
 }
 
 Socket Socket::Accept() const {
-  return Socket(accept4(descriptor_, nullptr, nullptr, SOCK_CLOEXEC));
+  return Socket(ClosingOnExec(accept(descriptor_, nullptr, nullptr)));
 }
 
 void Socket::SetPatience(int64_t seconds) const {

@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -15,6 +14,7 @@
 #include "base/files.h"
 #include "base/memory_gauge.h"
 #include "base/stopwatch.h"
+#include "base/system.h"
 
 namespace lockstep {
 namespace {
@@ -62,12 +62,12 @@ class Child {
     heartbeat_.reset(new (shared) Heartbeat,
                      [](Heartbeat* heartbeat) { munmap(heartbeat, sizeof(Heartbeat)); });
     std::array<int, 2> ends{};
-    if (pipe2(ends.data(), O_CLOEXEC) != 0) RefuseWithErrno("a child process", "start");
+    if (!OpenPipe(ends)) RefuseWithErrno("a child process", "start");
     std::fflush(nullptr);
     const pid_t parent = getpid();
     pid_ = fork();
     if (pid_ == 0) {
-      prctl(PR_SET_PDEATHSIG, SIGKILL);
+      EndWithParent(SIGKILL);
       if (getppid() != parent) _exit(1);
       Work(work, first, ends[1], *heartbeat_);
     }

@@ -31,16 +31,17 @@ int64_t ParseCount(std::string_view text, std::string_view what) {
 }
 
 int64_t ParseBytes(std::string_view text, std::string_view what) {
-  double number = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  std::string unit(text.substr(end - text.data()));
+  const std::string whole(text);
+  char* end = nullptr;
+  const double number = std::strtod(whole.c_str(), &end);
+  std::string unit(end);
   std::erase(unit, ' ');
   std::ranges::transform(unit, unit.begin(), [](unsigned char c) { return std::toupper(c); });
   const size_t power = unit.empty() ? 0 : std::string_view("BKMGT").find(unit[0]);
   const bool known =
       unit.size() <= 1 || (power > 0 && (unit.substr(1) == "B" || unit.substr(1) == "IB"));
   const double bytes = power <= 4 ? std::ldexp(number, 10 * static_cast<int>(power)) : 0;
-  if (error != std::errc() || !known || !(bytes >= 1024 && bytes < 0x1p60))
+  if (!known || !(bytes >= 1024 && bytes < 0x1p60))
     Refuse("{}: '{}' is not a size of 1K or more, such as 512M or 1.5G", what, Excerpt(text));
   return std::llround(bytes);
 }

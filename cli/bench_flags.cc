@@ -1,6 +1,6 @@
 #include "cli/bench_flags.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <cmath>
 

@@ -29,12 +29,13 @@ struct CheckFlags {
 Action CheckCommand(CLI::App& app) {
   const auto flags = std::make_shared<CheckFlags>();
   const CLI::Option* const model_flag = flags->model.AddModel(app)->description(
-      "A checkpoint folder, or a preset: toy, skeleton, tall or wide. With --engine it gives the "
+      "A checkpoint folder, or a preset: toy, toy-draft, skeleton, tall or wide. With --engine it "
+      "gives the "
       "probes' widths, may be a config.json, and is skeleton by default");
   flags->model.AddRevision(app);
   app.add_option("--suites", flags->options.suites,
                  "Of cold, replay, causal, rope, boundary, snapshot, capacity, prefix, graphs, "
-                 "shards and random; "
+                 "shards, batch, rollback, draft and random; "
                  "all by default. With --engine, also those of the probes")
       ->delimiter(',');
   app.add_option("--blocks", flags->blocks, "Block sizes; 1,128,256,512 by default")

@@ -12,7 +12,8 @@ namespace lockstep::cli {
 
 CLI::Option* ModelFlags::AddModel(CLI::App& app) {
   return app
-      .add_option("--model", model, "A checkpoint folder, or a preset: toy, skeleton, tall or wide")
+      .add_option("--model", model,
+                  "A checkpoint folder, or a preset: toy, toy-draft, skeleton, tall or wide")
       ->capture_default_str();
 }
 
@@ -95,11 +96,6 @@ std::vector<int32_t> ReadTokens(const std::string& path, const Config& config) {
   return tokens;
 }
 
-Path ThisProgram() {
-  std::error_code unknown;
-  return std::filesystem::read_symlink("/proc/self/exe", unknown);
-}
-
 Path Shipped(std::string_view folder) {
   const Path here = ThisProgram().parent_path();
   std::error_code absent;
@@ -121,11 +117,9 @@ CLI::Option* AddMinutes(CLI::App& app, std::optional<double>& minutes, const std
 }
 
 std::string CommandLine() {
-  std::ifstream words("/proc/self/cmdline");
+  const std::vector<std::string> words = ProgramArguments();
   std::string line = "lockstep";
-  std::string word;
-  std::getline(words, word, '\0');
-  while (std::getline(words, word, '\0')) line += " " + ShellWord(word);
+  for (size_t i = 1; i < words.size(); ++i) line += " " + ShellWord(words[i]);
   return line;
 }
 

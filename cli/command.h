@@ -6,6 +6,7 @@
 #include <functional>
 #include <string>
 
+#include "base/system.h"
 #include "harness/protocol/remote_subject.h"
 #include "harness/subject/subject.h"
 #include "reports/check_report.h"
@@ -77,7 +78,6 @@ void DemandEmptyFolder(const std::string& folder);
 // A list in text or in a .npy file, or the /tokens of a trace. "-" is standard input.
 std::vector<int32_t> ReadTokens(const std::string& path, const Config& config);
 
-Path ThisProgram();
 // A folder that comes with the program, by its path in a checkout. It is looked for where it is
 // installed, in the checkout that the program lies in, and in the one that it was built from.
 Path Shipped(std::string_view folder);

@@ -1,6 +1,5 @@
 #include "cli/front.h"
 
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include "base/units.h"
@@ -11,8 +10,9 @@
 namespace lockstep::cli {
 namespace {
 
-// scripts/lockstep keeps one beside the program.
+// The wheel's command names its own, and scripts/lockstep keeps one beside the program.
 std::string UsualPython() {
+  if (const char* const named = std::getenv("LOCKSTEP_PYTHON")) return named;
   const Path beside = ThisProgram().parent_path() / "venv/bin/python";
   std::error_code absent;
   return exists(beside, absent) ? beside.string() : "python3";
@@ -44,7 +44,7 @@ void FrontFlags::Become(const char* command, const Json& settings) const {
                       {"thinking", thinking}};
   // Arguments have a small limit, and anybody could read a key among them.
   const std::string text = DumpJson({{"setup", setup}, {"settings", settings}});
-  const int file = memfd_create("settings", 0);
+  const int file = OpenNamelessFile();
   if (file < 0 || pwrite(file, text.data(), text.size(), 0) != std::ssize(text))
     RefuseWithErrno("the front end's settings", "write");
   const std::string program = python.empty() ? UsualPython() : python;

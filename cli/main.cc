@@ -1,4 +1,3 @@
-#include <malloc.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -187,8 +186,7 @@ int Main(int argc, char** argv) {
 int main(int argc, char** argv) {
   std::signal(SIGXFSZ, SIG_IGN);  // A file that may not grow is then an error like a full disk.
   // Checks copy far states again and again. Keeping freed memory spares most of the page faults.
-  mallopt(M_MMAP_THRESHOLD, 32 << 20);
-  mallopt(M_TRIM_THRESHOLD, 256 << 20);
+  lockstep::KeepFreedMemory();
   std::string cause;
   try {
     return lockstep::cli::Main(argc, argv);

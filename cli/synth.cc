@@ -1,6 +1,6 @@
 #include "model/synth.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "base/json.h"
 #include "cli/command.h"
@@ -33,7 +33,7 @@ void ChangeShape(Json& shape, const std::string& change) {
 
 Action SynthCommand(CLI::App& app) {
   const auto flags = std::make_shared<SynthFlags>();
-  app.add_option("PRESET", flags->preset, "toy, skeleton, tall or wide")->required();
+  app.add_option("PRESET", flags->preset, "toy, toy-draft, skeleton, tall or wide")->required();
   CLI::Option* const out = app.add_option(
       "--out", flags->out, "A new or empty folder. Without it, print the cached preset's folder");
   app.add_option("--seed", flags->seed, "Of the weights")->capture_default_str()->needs(out);

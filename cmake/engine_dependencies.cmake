@@ -8,11 +8,23 @@ if(NOT Threads_FOUND OR NOT PKG_CONFIG_FOUND)
   return()
 endif()
 
+# Adds a module of pkg-config to lockstep_lacks, with the version that is there if that is too old.
+macro(lockstep_note_lack wanted)
+  string(REGEX REPLACE ">=.*" "" lockstep_name ${wanted})
+  execute_process(COMMAND ${PKG_CONFIG_EXECUTABLE} --modversion ${lockstep_name} ERROR_QUIET
+                  OUTPUT_VARIABLE lockstep_version OUTPUT_STRIP_TRAILING_WHITESPACE)
+  if(lockstep_version AND NOT lockstep_name STREQUAL "${wanted}")
+    list(APPEND lockstep_lacks "${wanted} (${lockstep_version} is installed, which is too old)")
+  else()
+    list(APPEND lockstep_lacks ${wanted})
+  endif()
+endmacro()
+
 foreach(lockstep_module fmt nlohmann_json libutf8proc libxxhash libhwy>=1.0.3)
   string(REGEX REPLACE "^([a-z0-9_]+).*" "lockstep_\\1" lockstep_prefix ${lockstep_module})
   pkg_check_modules(${lockstep_prefix} QUIET IMPORTED_TARGET ${lockstep_module})
   if(NOT ${lockstep_prefix}_FOUND)
-    list(APPEND lockstep_lacks ${lockstep_module})
+    lockstep_note_lack(${lockstep_module})
   endif()
 endforeach()
 

@@ -9,6 +9,9 @@ set(data ${CMAKE_INSTALL_DATADIR}/lockstep)
 install(DIRECTORY golden/data DESTINATION ${data}/golden)
 install(DIRECTORY python DESTINATION ${data}
         REGEX "(_test\\.py|/conftest\\.py|/testing|/__pycache__|/dist|/python/\\..*)$" EXCLUDE)
+if(SKBUILD)
+  return()  # The wheel is for running checks, and not for linking.
+endif()
 install(FILES README.md LICENSE TYPE DOC)
 install(FILES LICENSE TYPE DOC RENAME copyright)
 install(DIRECTORY docs TYPE DOC)

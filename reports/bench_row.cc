@@ -1,6 +1,6 @@
 #include "reports/bench_row.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <set>

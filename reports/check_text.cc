@@ -1,6 +1,6 @@
 #include "reports/check_text.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>

@@ -1,5 +1,5 @@
 // A document for the terminal, and in Markdown.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

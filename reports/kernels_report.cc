@@ -1,6 +1,6 @@
 #include "reports/kernels_report.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -9,12 +9,12 @@
 #include <utility>
 #include <vector>
 
+#include "base/system.h"
+
 namespace lockstep {
 
 // Of the sources that this was built from, with "-dirty" if they had been changed. Or "unknown".
 std::string_view Commit();
-// As the system names it.
-std::string CpuName();
 
 struct Provenance {
   std::string command;

@@ -1,6 +1,6 @@
 #include "reports/report_json.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <set>
 

@@ -1,6 +1,6 @@
 #include "reports/sweep_report.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import lockstep as package
 import pytest
+from lockstep.testing import check
 
 ROOT = Path(__file__).resolve().parent.parent
 # They are in base/, and programs may still include them from model/.
@@ -73,3 +74,29 @@ def test_the_python_package(tmp_path, source):
     assert (tmp_path / "site/lockstep/engines/llama_bridge.cc").exists()
     (licence,) = (tmp_path / "site").rglob("LICENSE")
     assert licence.read_text() == (ROOT / "LICENSE").read_text()
+
+
+def test_the_pytest_helper_returns_the_report_or_fails_with_the_diagnosis(lockstep):
+    options = {"program": lockstep.program, "env": lockstep.environment}
+    flags = ("--suites", "candidates", "--fail-fast")
+    assert check([lockstep.program, "worker"], *flags, **options)["verdict"] == "pass"
+    with pytest.raises(AssertionError, match=r"^FAIL.*(?s:.*)lockstep repro"):
+        wrong = f"{lockstep.program} worker --fault ring-not-undone"
+        check(wrong, "--suites", "rollback", "--fail-fast", out=lockstep.folder / "out", **options)
+
+
+@pytest.mark.full
+def test_the_wheel_holds_all_that_a_check_needs(lockstep):
+    subprocess.run([ROOT / "scripts/package"], check=True)
+    (wheel,) = (ROOT / "dist").glob("*.whl")
+    venv = lockstep.folder / "venv"
+    subprocess.run([sys.executable, "-m", "venv", venv], check=True)
+    subprocess.run([venv / "bin/pip", "install", "-q", wheel], check=True)
+    for command in (["golden", "verify"], ["check", "--suites", "cold"]):
+        subprocess.run(
+            [venv / "bin/lockstep", *command],
+            check=True,
+            cwd=lockstep.folder,
+            env=lockstep.environment,
+        )
+    subprocess.run([venv / "bin/python", "-m", "lockstep.engines.vllm", "--help"], check=True)

@@ -1,10 +1,10 @@
 // lockstep-mpi, which `lockstep` becomes under mpirun. Rank 0 starts the command as a child and
 // relays for it. The other ranks only hold experts.
-#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/signals.h"
+#include "base/system.h"
 #include "base/units.h"
 #include "cli/mpi/relay.h"
 #include "engine/shards/messages.h"
@@ -23,11 +23,11 @@ int64_t NumberOf(const Environment& environment, std::initializer_list<const cha
 
 pid_t StartCommand(char** argv, const Environment& environment, const Path& relay, int64_t device,
                    const HeldSignals& signals) {
-  const Path program = std::filesystem::read_symlink("/proc/self/exe").parent_path() / "lockstep";
+  const Path program = ThisProgram().parent_path() / "lockstep";
   const pid_t child = fork();
   if (child < 0) RefuseWithErrno(program, "start");
   if (child > 0) return child;
-  prctl(PR_SET_PDEATHSIG, SIGTERM);
+  EndWithParent(SIGTERM);
   signals.Release();
   // It is not a rank, and neither is any engine that it starts.
   for (const auto& [name, value] : environment) {

@@ -1,5 +1,5 @@
 // libFuzzer's entrance: `lockstep_fuzz --NAME CORPUS [its own flags]`. It adds the seeds to CORPUS.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "base/error.h"
 #include "tests/fuzz/targets.h"
