@@ -2,6 +2,7 @@
 
 #include "base/units.h"
 #include "cli/command.h"
+#include "engine/device_weights.h"
 #include "engine/runtime.h"
 #include "model/presets.h"
 
@@ -57,10 +58,8 @@ void DescribeMemory(const Config& config, int64_t context, const Knobs& knobs, T
         {title, fmt::format("{} ({} bytes){}", ByteSize(bytes), WithCommas(bytes), note)});
   };
   Weights weights;
-  std::map<Format, int64_t> by_format;
   int64_t weight_bytes = 0;
-  ForEachWeight(config, weights, [&](const WeightLayout& layout, const Matrix& matrix) {
-    by_format[matrix.format] += layout.values.bytes + layout.scales.bytes;
+  ForEachWeight(config, weights, [&](const WeightLayout& layout, const Matrix& /*matrix*/) {
     weight_bytes += layout.values.bytes + layout.scales.bytes;
   });
   add("weights", weight_bytes, ", mapped and read on demand");
@@ -74,10 +73,8 @@ void DescribeMemory(const Config& config, int64_t context, const Knobs& knobs, T
   for (size_t rank = 0; rank + 1 < starts.size() && (starts.size() > 2 || knobs.backend != "cpu");
        ++rank) {
     const int64_t experts = starts[rank + 1] - starts[rank];
-    const int64_t others =
-        rank > 0 ? 0 : weight_bytes - by_format[Format::kFp4] - by_format[Format::kFp8Rows];
     add(fmt::format("  on rank {}", rank),
-        by_format[Format::kFp4] / config.experts * experts + others,
+        WeightBytesOfRank(config, static_cast<int64_t>(rank), experts),
         fmt::format(": {} experts{}", experts,
                     rank > 0 ? "" : ", and all else but the engram tables"));
   }

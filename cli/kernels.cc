@@ -59,6 +59,7 @@ Action KernelsCommand(CLI::App& app) {
     flags->reports.Prepare();
     const Stopwatch stopwatch;
     KernelsReport report;
+    AddDevices(knobs, report);
     ProgressLine line;
     for (const auto& [tokens, c] : cases) {
       line.Callback()(report.rows.size(), cases.size(), c.name);

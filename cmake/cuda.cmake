@@ -24,19 +24,23 @@ set(object ${PROJECT_BINARY_DIR}/entrances.o)
 if(NOT DEFINED CACHE{LOCKSTEP_NVCC_FAILS})
   file(WRITE ${PROJECT_BINARY_DIR}/trial.cu "#include <variant>\n__global__ void Trial() {}\n")
   execute_process(COMMAND ${nvcc} -c trial.cu -o trial.o WORKING_DIRECTORY ${PROJECT_BINARY_DIR}
-                  RESULT_VARIABLE failed)
+                  RESULT_VARIABLE failed OUTPUT_FILE trial.log ERROR_FILE trial.log)
   set(LOCKSTEP_NVCC_FAILS ${failed} CACHE INTERNAL "")
 endif()
 if(LOCKSTEP_NVCC_FAILS)
-  message(WARNING "nvcc does not work with ${CMAKE_CXX_COMPILER}, so this build has no GPU")
+  message(WARNING "nvcc does not work with ${CMAKE_CXX_COMPILER}, so this build has no GPU. "
+                  "See ${PROJECT_BINARY_DIR}/trial.log")
+  set_source_files_properties(kernels/cuda/no_gpu.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
+      COMPILE_DEFINITIONS LOCKSTEP_NVCC_REJECTS="${CMAKE_CXX_COMPILER_ID}-${CMAKE_CXX_COMPILER_VERSION}")
   target_sources(lockstep_kernels PRIVATE kernels/cuda/no_gpu.cc)
   return()
 endif()
 
-# Its log has each kernel's registers and spills.
+# Its log has each kernel's registers and spills, and nvcc/ keeps the PTX.
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/nvcc)
 add_custom_command(OUTPUT ${object} DEPENDS ${source} DEPFILE ${object}.d VERBATIM
                    COMMAND sh -c [["$@" 2>entrances.log || ! cat entrances.log]] sh
-                           ${nvcc} -MD -MF ${object}.d -c ${source} -o ${object})
+                           ${nvcc} --keep --keep-dir=nvcc -MD -MF ${object}.d -c ${source} -o ${object})
 file(GLOB sources CONFIGURE_DEPENDS kernels/cuda/gpu/*.cc)
 target_sources(lockstep_kernels PRIVATE ${sources} ${object})
 target_link_libraries(lockstep_kernels PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})

@@ -15,7 +15,7 @@
 namespace lockstep {
 namespace {
 
-constexpr std::array<Knob, 21> kTable = {{
+constexpr std::array<Knob, 22> kTable = {{
     {"DSV41_HC_PREFILL_CHUNK", Knob::Integer{&Knobs::chunk_tokens, 1, 1 << 20},
      "most tokens in flight at once; bounds working memory"},
     {"DSV41_EP_PREALLOC_TOKENS", Knob::Integer{&Knobs::prealloc_tokens, 0, kMaxContext},
@@ -29,6 +29,8 @@ constexpr std::array<Knob, 21> kTable = {{
      "matrix products on a GPU; cublas is not exact"},
     {"DSV41_DEVICE", Knob::Integer{&Knobs::device, 0, 1024},
      "which GPU, modulo their number; a rank adds its number on its machine"},
+    {"DSV41_SIM_MEMORY_GB", Knob::Amount{&Knobs::simulator_memory_gb, 1'000'000},
+     "the simulator's memory in GiB; auto is no limit"},
     {"DSV41_CACHE_DIR", Knob::Folder{&Knobs::cache_dir},
      "holds presets, and the fingerprints of large checkpoints"},
     {"DSV41_PREFIX_BLOCK_SIZE", Knob::Integer{&Knobs::replay_block, 1, kMaxContext},

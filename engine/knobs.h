@@ -38,6 +38,7 @@ struct Knobs {
   int64_t rank_timeout_seconds = 600;
   int64_t draft_tokens = 64;
   int64_t draft_confidence_percent = 20;
+  std::optional<double> simulator_memory_gb{};
 
   bool exact() const { return gemm == "exact"; }
   bool uses_graphs() const { return graphs == "on" || graphs == "1" || graphs == "true"; }

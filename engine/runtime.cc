@@ -1,23 +1,51 @@
 #include "engine/runtime.h"
 
 #include <algorithm>
+#include <cmath>
 
+#include "engine/device_weights.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cuda/cuda_backend.h"
+#include "kernels/cuda/launches.h"
 #include "model/fingerprint.h"
 
 namespace lockstep {
+namespace {
+
+// A device must have room for this process's weights, the longest pass and one sequence.
+std::unique_ptr<Backend> PlannedBackend(const std::shared_ptr<const Checkpoint>& checkpoint,
+                                        const Knobs& knobs) {
+  if (knobs.backend == "cpu") return MakeBackend(knobs);
+  const Config& config = checkpoint->config();
+  const int64_t ranks = RanksOf(knobs);
+  const std::vector<int64_t> starts = ShardStarts(knobs.shards, config.experts, ranks);
+  const int64_t experts = std::ssize(starts) == ranks + 1 ? starts[1] : config.experts;
+  const int64_t index_score_bytes =
+      config.kv_sources.empty()
+          ? 0
+          : std::min(cuda::Scratch::kBudgetBytes, 4 * knobs.chunk_tokens * config.max_context);
+  return DeviceWeights::BackendFor(
+      checkpoint, knobs, WeightBytesOfRank(config, 0, experts),
+      Workspace(config, knobs.chunk_tokens, *MakeCpuBackend("scalar", 1)).MostBytes() +
+          index_score_bytes +
+          StateBytes(config, std::min(knobs.prealloc_tokens, config.max_context)));
+}
+
+}  // namespace
 
 std::unique_ptr<Backend> MakeBackend(const Knobs& knobs) {
   // Knobs that were set in code get the checks of those from the environment.
   Knobs checked;
   for (const Knob& knob : KnobTable()) knob.Set(checked, knob.Get(knobs));
   if (knobs.backend != "cpu") {
-    return MakeCudaBackend(
-        knobs.backend == "cuda"
-            ? cuda::OpenGpu(knobs.device, knobs.rank_timeout_seconds)
-            : cuda::OpenSimulator(knobs.backend.ends_with("reversed"), knobs.rank_timeout_seconds),
-        !knobs.exact());
+    std::optional<int64_t> simulated_bytes;
+    if (knobs.simulator_memory_gb)
+      simulated_bytes = std::llround(std::ldexp(*knobs.simulator_memory_gb, 30));
+    return MakeCudaBackend(knobs.backend == "cuda"
+                               ? cuda::OpenGpu(knobs.device, knobs.rank_timeout_seconds)
+                               : cuda::OpenSimulator(knobs.backend.ends_with("reversed"),
+                                                     knobs.rank_timeout_seconds, simulated_bytes),
+                           !knobs.exact());
   }
   if (!knobs.exact()) Refuse("DSV41_GEMM is cublas, which needs DSV41_BACKEND=cuda");
   return MakeCpuBackend(knobs.isa, knobs.threads > 0 ? knobs.threads : AvailableCores());
@@ -37,7 +65,7 @@ Runtime::Runtime(std::shared_ptr<const Checkpoint> opened, Knobs settings, Revis
       knobs(std::move(settings)),
       seams(std::move(given_seams)),
       store(seams.store(MakeStore(knobs))),
-      backend(seams.backend(MakeBackend(knobs))),
+      backend(seams.backend(PlannedBackend(checkpoint, knobs))),
       model(*checkpoint, revision, *backend),
       experts(*checkpoint, knobs, *backend),
       workspace(config, knobs.chunk_tokens, *backend) {

@@ -37,6 +37,8 @@ class BackendWrapper : public Backend {
   }
   void Run(const op::Op& operation) override { inner_->Run(operation); }
   std::optional<DeviceUse> Use() override { return inner_->Use(); }
+  std::optional<int64_t> FreeBytes() override { return inner_->FreeBytes(); }
+  std::optional<DeviceLimits> Limits() override { return inner_->Limits(); }
   std::string LinkEnd() override { return inner_->LinkEnd(); }
   std::string NewLinkName() override { return inner_->NewLinkName(); }
   std::unique_ptr<Link> Join(const std::string& name, int rank, int ranks) override {

@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/device_limits.h"
 #include "base/files.h"
 #include "kernels/device_use.h"
 #include "kernels/ops.h"
@@ -63,6 +64,8 @@ class Backend {
 
   // Only a back end with a device has these. All ranks join under a name that rank 0 has made.
   virtual std::optional<DeviceUse> Use() { return std::nullopt; }
+  virtual std::optional<int64_t> FreeBytes() { return std::nullopt; }
+  virtual std::optional<DeviceLimits> Limits() { return std::nullopt; }
   // Empty if it cannot be linked. No two ranks of a link may have the same.
   virtual std::string LinkEnd() { return ""; }
   virtual std::string NewLinkName() { return ""; }

@@ -35,7 +35,7 @@ class HostMemory final : public Memory {
     const int64_t had = WholePages(committed_);
     const int64_t more = WholePages(bytes) - had;
     if (more > 0 && mprotect(data_ + had, more, PROT_READ | PROT_WRITE) != 0) {
-      Refuse("out of memory: cannot commit {} more bytes", more);
+      throw ResourceError(fmt::format("out of memory: cannot commit {} more bytes", more));
     }
     ASAN_UNPOISON_MEMORY_REGION(data_ + committed_, had - committed_);
     committed_ = bytes;

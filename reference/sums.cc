@@ -4,7 +4,6 @@
 #include <array>
 #include <bit>
 #include <cmath>
-#include <cstring>
 #include <future>
 
 #include "base/system.h"
@@ -46,66 +45,60 @@ Real StridedDot(std::span<const Real> a, std::span<const Real> b) {
   return Folded(partial);
 }
 
-// A sign, an exponent and a mantissa as the upper half of a float. It is arithmetic on short
-// integers, because a compiler does not vectorise a table.
-template <int kMantissaBits, int kBias>
-uint16_t UpperHalfOf(uint16_t sign, uint16_t magnitude) {
-  constexpr int kShift = 7 - kMantissaBits;
-  // A subnormal code is shifted until its leading 1 stands where a normal one's is implied.
-  auto normal = static_cast<int16_t>(magnitude);
-#pragma GCC unroll 3
-  for (int step = 0; step < kMantissaBits; ++step) {
-    normal = std::min<int16_t>(
-        normal, static_cast<int16_t>((magnitude << (step + 1)) - ((step + 1) << kMantissaBits)));
-  }
-  const auto bits = static_cast<uint16_t>((normal << kShift) + ((127 - kBias) << 7));
-  return sign | (magnitude == 0 ? 0 : bits);
+// The value of a code of so many bits. It is arithmetic, because compilers do not vectorise tables.
+// Where the exponent is 0, there is no leading 1, and the step is that of the exponent 1.
+template <int kBits, int kMantissaBits, int kBias>
+float ValueOf(uint32_t code) {
+  constexpr float kLeastNormal = 2.F / (1 << kBias);
+  const uint32_t magnitude = code % (1 << (kBits - 1));
+  const auto if_normal =
+      std::bit_cast<float>((magnitude << (23 - kMantissaBits)) + ((127 - kBias) << 23));
+  const float if_subnormal = std::fma(2.F, if_normal, -kLeastNormal);
+  const auto size =
+      std::min(std::bit_cast<int32_t>(if_normal), std::bit_cast<int32_t>(if_subnormal));
+  return std::bit_cast<float>(size | (code << (32 - kBits) & 0x80000000));
 }
 
-// So many weights are decoded at a time.
-constexpr int64_t kRun = 256;
-using Halves = std::array<uint16_t, kRun>;
-
-void DecodeE4m3(const uint8_t* __restrict codes, int64_t count, Halves& halves) {
-  for (int64_t i = 0; i < count; ++i) {
-    const uint16_t magnitude = codes[i] & 0x7F;
-    halves[i] =
-        UpperHalfOf<3, 7>((codes[i] & 0x80) << 8, magnitude) | (magnitude == 0x7F ? 0x7FC0 : 0);
-  }
-}
-
-void DecodeE2m1(const uint8_t* __restrict codes, int64_t count, Halves& halves) {
-  for (int64_t i = 0; i < count / 2; ++i) {
-    halves[2 * i] = UpperHalfOf<1, 1>((codes[i] & 0x08) << 12, codes[i] & 7);
-    halves[2 * i + 1] = UpperHalfOf<1, 1>((codes[i] & 0x80) << 8, codes[i] >> 4 & 7);
-  }
-}
-
-// For a row of whole groups that is not of float32.
-float PackedDot(const Matrix& w, int64_t row, std::span<const float> x) {
+// For a row that is not of float32, and whose columns are whole runs of whole groups.
+template <Format kFormat, size_t kRun>
+float PackedDot(const uint8_t* __restrict bytes, const uint8_t* scales, std::span<const float> x) {
   std::array<float, kStrides> partial{};
-  Halves halves;
-  const uint8_t* const bytes = w.RowValues(row);
-  const uint8_t* const scales = w.quantised() ? w.RowScales(row) : nullptr;
-  for (int64_t first = 0; first < w.cols; first += kRun) {
-    const int64_t count = std::min(kRun, w.cols - first);
-    if (w.format == Format::kBf16) {
-      std::memcpy(halves.data(), bytes + 2 * first, 2 * count);
-    } else if (w.format == Format::kFp4) {
-      DecodeE2m1(bytes + first / 2, count, halves);
+  std::array<uint8_t, kRun> largest{};  // Of e4m3's magnitudes, of which 0x7F is NaN.
+  for (size_t first = 0; first < x.size(); first += kRun) {
+    std::array<float, kRun> values;
+    if constexpr (kFormat == Format::kFp4) {
+      std::array<uint16_t, kRun / 2> pairs;
+      for (size_t i = 0; i < kRun / 2; ++i)
+        pairs[i] = (bytes[first / 2 + i] | bytes[first / 2 + i] << 4) & 0x0F0F;
+      const auto codes = std::bit_cast<std::array<uint8_t, kRun>>(pairs);
+      for (size_t i = 0; i < kRun; ++i) values[i] = ValueOf<4, 1, 1>(codes[i]);
+    } else if constexpr (kFormat == Format::kBf16) {
+      for (size_t i = 0; i < kRun; ++i) values[i] = DecodeBf16(bytes + 2 * (first + i));
     } else {
-      DecodeE4m3(bytes + first, count, halves);
-    }
-    for (uint64_t k = 0; k < static_cast<uint64_t>(count); k += kStrides) {
-      const float scale = scales != nullptr ? kE8m0[scales[(first + k) / kGroup]] : 1;
-#pragma GCC unroll 1
-      for (size_t i = 0; i < kStrides; ++i) {
-        const float weight = std::bit_cast<float>(uint32_t{halves[k + i]} << 16) * scale;
-        partial[i] = std::fma(weight, x[first + k + i], partial[i]);
+      for (size_t i = 0; i < kRun; ++i) {
+        values[i] = ValueOf<8, 3, 7>(bytes[first + i]);
+        largest[i] = std::max<uint8_t>(largest[i], bytes[first + i] & 0x7F);
       }
     }
+#pragma GCC unroll 8
+    for (size_t k = 0; k < kRun; k += kStrides) {
+      const float scale = kFormat == Format::kBf16 ? 1 : kE8m0[scales[first / kGroup + k / kGroup]];
+#pragma GCC unroll 1
+      for (size_t i = 0; i < kStrides; ++i)
+        partial[i] = std::fma(values[k + i] * scale, x[first + k + i], partial[i]);
+    }
   }
-  return Folded(partial);
+  uint8_t most = 0;
+  for (const uint8_t magnitude : largest) most = std::max(most, magnitude);
+  return most == 0x7F ? kNan : Folded(partial);
+}
+
+template <size_t kRun>
+float PackedDot(const Matrix& w, int64_t row, std::span<const float> x) {
+  const uint8_t* const bytes = w.RowValues(row);
+  if (w.format == Format::kBf16) return PackedDot<Format::kBf16, kRun>(bytes, nullptr, x);
+  if (w.format == Format::kFp4) return PackedDot<Format::kFp4, kRun>(bytes, w.RowScales(row), x);
+  return PackedDot<Format::kFp8, kRun>(bytes, w.RowScales(row), x);
 }
 
 template <typename Real>
@@ -133,8 +126,9 @@ LOCKSTEP_ALSO_FOR_FMA double Dot(std::span<const double> a, std::span<const doub
 }
 
 LOCKSTEP_ALSO_FOR_FMA float Dot(const Matrix& w, int64_t row, std::span<const float> x) {
-  return w.format != Format::kF32 && w.cols % kGroup == 0 ? PackedDot(w, row, x)
-                                                          : DotOfRow(w, row, x);
+  if (w.format == Format::kF32 || w.cols % kGroup != 0) return DotOfRow(w, row, x);
+  return w.cols % (4 * kGroup) == 0 ? PackedDot<4 * kGroup>(w, row, x)
+                                    : PackedDot<kGroup>(w, row, x);
 }
 
 double Dot(const Matrix& w, int64_t row, std::span<const double> x) { return DotOfRow(w, row, x); }

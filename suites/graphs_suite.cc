@@ -33,7 +33,6 @@ std::vector<Case> GraphsCases(const Scope& scope) {
       builder.knobs().graphs = graphs;
       // With shards nothing is captured.
       builder.knobs().shards = Knobs().shards;
-      builder.knobs().relay.clear();
       builder.knobs().replay_block = std::max(size, builder.knobs().replay_block);
       builder.knobs().prealloc_tokens = 0;  // So the caches grow with every block.
       builder.Begin();
@@ -46,6 +45,8 @@ std::vector<Case> GraphsCases(const Scope& scope) {
       blocks(kBlocks);
       builder.Do(Step::Kind::kSwitch);
       blocks(1);
+      SpareTheGpus(builder.draft());
+      builder.knobs().relay.clear();
       builder.AddTo(cases);
     }
   }

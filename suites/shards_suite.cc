@@ -9,6 +9,14 @@
 
 namespace lockstep {
 
+void SpareTheGpus(Case& c) {
+  if (c.knobs.relay.empty() || c.knobs.backend == "cpu") return;
+  c.knobs.relay.clear();
+  c.shape = "{}";
+  c.stream.fed = false;
+  c.label.name += ", on toy";
+}
+
 std::vector<Case> ShardsCases(const Scope& scope) {
   std::vector<Case> cases;
   if (!scope.first) return cases;
@@ -26,6 +34,7 @@ std::vector<Case> ShardsCases(const Scope& scope) {
     builder.knobs().shards = layout;
     // In a step most shards have nothing to do, and in a block all have.
     builder.Begin().Block(1).Block(std::min<int64_t>(builder.left() - 1, 67)).Block(1);
+    if (layout != scope.knobs.shards) SpareTheGpus(builder.draft());
     builder.AddTo(cases);
   }
   return cases;

@@ -50,6 +50,10 @@ inline constexpr std::array<Suite, 14> kSuites = {{{"cold", ColdCases},
                                                    {"draft", DraftCases},
                                                    {"random", RandomCases}}};
 
+// For a case that would take the experts from the ranks' GPUs, which one GPU may not hold: there it
+// runs on toy in this process.
+void SpareTheGpus(Case& c);
+
 }  // namespace lockstep
 
 #endif  // LOCKSTEP_SUITES_SUITES_H_

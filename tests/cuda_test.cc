@@ -1,6 +1,7 @@
 // The CUDA kernels in the simulator, in both orders of threads. Also graphs and shards.
 
 #include "base/json.h"
+#include "engine/device_weights.h"
 #include "engine/runtime.h"
 #include "golden/compare.h"
 #include "harness/kernels/kernel_check.h"
@@ -77,6 +78,48 @@ TEST(CudaKernels, GiveTheBitsOfTheCpuPastEveryTile) {
   }
 }
 
+TEST(CudaKernels, FillAnA100InAStepWithTheSameBits) {
+  Config c = CheckpointOfShape("toy")->config();
+  const Config released = ConfigOfShape(ReleasedShape());
+  c.hidden = released.hidden;
+  c.heads = released.heads;
+  c.head_dim = 160;
+  c.index_topk = 150;
+  for (const auto& [backend, tokens] : {std::pair{"cuda-sim", 1}, {"cuda-sim-reversed", 3}}) {
+    Knobs knobs;
+    knobs.backend = backend;
+    for (const KernelCase& one : KernelCases(c, tokens, 300, 1)) {
+      if (one.name != "Attend" && one.name != "Product/fn") continue;
+      const KernelRow row = CheckKernel(one, knobs, 1);
+      EXPECT_TRUE(row.right) << one.name;
+      for (const LaunchRow& launch : row.launches)
+        EXPECT_GE(launch.blocks, one.name == "Attend" ? 108 : 24) << launch.kernel;
+    }
+  }
+}
+
+TEST(DeviceMemory, HoldsTheWeightsOnceAndIsPlannedBeforeLoading) {
+  const ScratchFolder folder;
+  const Model model =
+      SyntheticModel(R"({"max_position_embeddings": 64})", 0, Revision::k1017, folder.path());
+  const int64_t weights = WeightBytesOfRank(model.config(), 0, model.config().experts);
+  Knobs knobs;
+  knobs.backend = "cuda-sim";
+  knobs.chunk_tokens = 4;
+  knobs.prealloc_tokens = 0;
+  knobs.simulator_memory_gb = std::ldexp(1.7 * static_cast<double>(weights), -30);
+  {
+    const std::array engines = {EngineSubject(model, knobs), EngineSubject(model, knobs)};
+    const std::vector<int32_t> tokens = {5, 6};
+    EXPECT_EQ(engines[0]->Feed(tokens, Logits::kLast), engines[1]->Feed(tokens, Logits::kLast));
+    EXPECT_EQ(DeviceWeights::Of(model.checkpoint, knobs)->bytes(), weights);
+  }
+  knobs.simulator_memory_gb = std::ldexp(weights, -30);
+  const auto kept = DeviceWeights::Of(model.checkpoint, knobs);
+  EXPECT_THROW(EngineSubject(model, knobs), ResourceError);
+  EXPECT_EQ(kept->bytes(), 0);
+}
+
 // Counts that leave room for only a few queries in the scratch memory.
 TEST(CudaKernels, TakeQueriesInBatches) {
   const Config c = CheckpointOfShape("toy")->config();
@@ -113,7 +156,7 @@ TEST(Cublas, IsNearButNotExactAndKeepsItsSnapshotsApart) {
   Knobs knobs;
   knobs.backend = "cuda-sim";
   knobs.gemm = "cublas";
-  for (const KernelCase& one : KernelCases(CheckpointOfShape("toy")->config(), 5, 50, 12)) {
+  for (const KernelCase& one : KernelCases(CheckpointOfShape("toy")->config(), 40, 50, 3)) {
     if (one.name.find("Product") == std::string::npos) continue;
     std::array<std::vector<float>, 2> results;
     for (size_t i = 0; i < 2; ++i) {
@@ -127,6 +170,10 @@ TEST(Cublas, IsNearButNotExactAndKeepsItsSnapshotsApart) {
     for (size_t i = 0; i < results[0].size(); ++i)
       ASSERT_NEAR(results[1][i], results[0][i], 1e-4 + std::abs(results[0][i]) / 100) << one.name;
   }
+  // A few rows go through lockstep's own kernels.
+  const std::vector<int32_t> few = {5, 6, 7};
+  EXPECT_EQ(EngineSubject(model, knobs)->Feed(few, Logits::kAll),
+            EngineSubject(model, {})->Feed(few, Logits::kAll));
   const ScratchFolder folder;
   EngineSubject(model, knobs)->Save(folder.path() / "s");
   EXPECT_REFUSED(EngineSubject(model, {})->Restore(folder.path() / "s"), "another checkpoint");

@@ -23,6 +23,50 @@ def test_no_kernel_spills_a_register():
     assert set(re.findall(r"(\d+) bytes spill", log)) == {"0"}
 
 
+@pytest.mark.skipif(not LOG.exists(), reason="built without the CUDA Toolkit")
+def test_products_load_the_next_weights_before_they_multiply():
+    ptx = (ROOT / "build/nvcc/entrances.compute_80.ptx").read_text()
+    products = [kernel for kernel in ptx.split(".entry ")[1:] if "Tiled" in kernel.partition("(")[0]]
+    assert len(products) == 4
+    for kernel in products:
+        loads, multiplies, _ = kernel.split("bar.sync")[1].partition("fma.rn.f32")
+        assert multiplies
+        assert len(re.findall(r"ld(\.global)?\.v4\.[fb]32", loads)) == 4
+
+
+def test_launches_stand_beside_estimated_limits(lockstep):
+    text = lockstep("kernels", "--model", "toy", "--tokens", 1, "--repeats", 1, "--out", ".").stdout
+    assert "us on H100 (estimate)" in text
+    cases = json.loads((lockstep.folder / "report.json").read_text())["cases"]
+    (attend,) = (case for case in cases if case["name"].startswith("Attend"))
+    assert [launch["kernel"] for launch in attend["launches"]] == ["ScoreRows", "SumRows"]
+    assert sum(launch["macs"] for launch in attend["launches"]) == attend["macs"]
+
+
+SMALL_DEVICE = {
+    "DSV41_BACKEND": "cuda-sim",
+    "DSV41_HC_PREFILL_CHUNK": "4",
+    "DSV41_EP_PREALLOC_TOKENS": "0",
+}
+SHORT_CHECK = ("check", "--suites", "shards,prefix,snapshot", "--contexts", 8, "--blocks", 1)
+
+
+def test_a_device_that_is_too_small_leaves_the_check_undecided(lockstep):
+    result = lockstep(*SHORT_CHECK, status=3, **SMALL_DEVICE, DSV41_SIM_MEMORY_GB="0.0002")
+    assert re.search("out of memory on the GPU: it needs .* for weights", result.stdout)
+
+
+@pytest.mark.full
+def test_single_steps_of_gpu_check_add_to_one_report(lockstep):
+    def only(steps):
+        command = [ROOT / "scripts/gpu-check", "--rehearse", "--only", steps, "--out", "out"]
+        return subprocess.run(command, cwd=lockstep.folder, env=lockstep.environment).returncode
+
+    assert [only(steps) for steps in ("goldens", "nccl,kernels", "nccl", "other")] == [0, 0, 3, 2]
+    report = (lockstep.folder / "out/report.md").read_text()
+    assert "| goldens | pass |\n| kernels | pass |\n| check | not run yet |" in report
+
+
 @pytest.mark.skipif(Path("/proc/driver/nvidia").exists(), reason="there is a driver")
 @pytest.mark.parametrize("command", [("check",), ("bench",), ("golden", "verify"), ("kernels",)])
 def test_no_gpu_is_said_in_one_line(lockstep, command):
@@ -93,6 +137,8 @@ def test_layouts_are_shown_and_swept(lockstep):
 
 
 def mpirun(lockstep, ranks, *arguments, **knobs):
+    if not (lockstep.build / "lockstep-mpi").exists():
+        pytest.skip("built without MPI")
     allow = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
     loopback = ("--mca", "btl", "tcp,self", "--mca", "btl_tcp_if_include", "lo")
     launch = ["mpirun", "--oversubscribe", "--bind-to", "none", *loopback, "-np", str(ranks)]
@@ -136,6 +182,19 @@ def test_commands_that_fork_reach_the_ranks(lockstep):
     assert job.returncode == 2
     job = mpirun(lockstep, 2, "golden", "verify", GOLDEN, DSV41_EP_LINK="nccl")
     assert "a GPU of its own" in job.communicate(timeout=300)[0]
+
+
+def test_no_rank_gets_more_experts_than_its_own_or_gets_them_twice(lockstep):
+    """One device holds half of these experts, and not all."""
+    shape = ("--set", "n_routed_experts=3000", "--set", "max_position_embeddings=64")
+    lockstep("synth", "toy", "--out", "m", *shape)
+    half = sum(path.stat().st_size for path in lockstep.folder.glob("m/*.safetensors")) / 2
+    knobs = SMALL_DEVICE | {"DSV41_SIM_MEMORY_GB": f"{1.4 * half / 2**30:.6f}"}
+    options = ("check", "--model", "m", "--suites", "shards", "--contexts", 4, "--blocks", 1)
+    lockstep(*options, status=3, **knobs)
+    job = mpirun(lockstep, 2, *options, **knobs)
+    output = job.communicate(timeout=300)[0]
+    assert job.returncode == 0, output
 
 
 def rank_one_of(job):

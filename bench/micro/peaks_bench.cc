@@ -1,5 +1,6 @@
 // What one core can do at best.
 #include <array>
+#include <span>
 #include <vector>
 
 #include "bench/micro/side_by_side.h"
@@ -62,15 +63,20 @@ void Bytes128() {
 
 #endif
 
-const std::vector<uint64_t>& FarWords() {
-  static const std::vector<uint64_t> words((size_t{1} << 26) + 4096, 1);
-  return words;
+// The next part of a gibibyte. It is as short as a kernel's run, so both have as much luck with
+// noise.
+constexpr size_t kFarWords = (size_t{1} << 23) + 4096;
+std::span<const uint64_t> FarWords() {
+  constexpr size_t kParts = 16;
+  static const std::vector<uint64_t> words(kParts * kFarWords, 1);
+  static size_t turn = 0;
+  return std::span(words).subspan(turn++ % kParts * kFarWords, kFarWords);
 }
 
 // A word of each cache line, in several streams at once, and with or without fetching ahead.
 template <size_t kStreams, size_t kWordsAhead>
 void ReadAll() {
-  const std::vector<uint64_t>& words = FarWords();
+  const std::span words = FarWords();
   const size_t part = words.size() / kStreams;
   uint64_t sum = 0;
   for (size_t i = 0; i < part; i += 8) {
@@ -85,7 +91,7 @@ void ReadAll() {
 }
 
 TimedTask Loop(void (*run)(), int64_t macs_per_step) {
-  return {run, static_cast<double>(macs_per_step * kChains * kPeakRounds)};
+  return {run, static_cast<double>(macs_per_step * kChains * kPeakRounds), [] {}, 2};
 }
 
 }  // namespace
@@ -116,12 +122,14 @@ TimedTask BytePeak(std::string_view /*isa*/) { return Loop(Bytes128, 8); }
 
 // Which way is fastest depends on the CPU. They take turns, and the best counts.
 TimedTask Bandwidth() {
-  static constexpr std::array kWays = {ReadAll<4, 0>, ReadAll<4, 256>, ReadAll<1, 1024>,
+  static constexpr std::array kWays = {ReadAll<4, 0>, ReadAll<4, 256>, ReadAll<8, 256>,
                                        ReadAll<8, 128>, ReadAll<2, 0>};
-  return {[turn = size_t{0}]() mutable { kWays[turn++ % kWays.size()](); },
-          static_cast<double>(8 * FarWords().size())};
+  return {[turn = size_t{0}]() mutable { kWays[turn++ % kWays.size()](); }, 8 * kFarWords, [] {},
+          kWays.size()};
 }
 
-void EmptyCaches() { ReadAll<4, 0>(); }
+void EmptyCaches() {
+  for (int i = 0; i < 4; ++i) ReadAll<4, 0>();
+}
 
 }  // namespace lockstep

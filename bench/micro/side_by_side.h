@@ -16,6 +16,7 @@ struct TimedTask {
   std::function<void()> run;
   double work = 1;                        // In multiply-adds or bytes.
   std::function<void()> prepare = [] {};  // Before each run, and not timed.
+  int runs = 1;                           // In each iteration.
 };
 
 // Has them take turns in each iteration, and returns each one's best work per second. The first is

@@ -38,12 +38,14 @@ std::vector<double> TimeSideBySide(benchmark::State& state, const std::vector<Ti
   std::vector<double> rates(tasks.size());
   while (state.KeepRunning()) {
     for (size_t i = 0; i < tasks.size(); ++i) {
-      tasks[i].prepare();
-      const Stopwatch stopwatch;
-      tasks[i].run();
-      const double seconds = stopwatch.seconds();
-      if (i == 0) state.SetIterationTime(seconds);
-      rates[i] = std::max(rates[i], tasks[i].work / seconds);
+      for (int run = 0; run < tasks[i].runs; ++run) {
+        tasks[i].prepare();
+        const Stopwatch stopwatch;
+        tasks[i].run();
+        const double seconds = stopwatch.seconds();
+        if (i == 0) state.SetIterationTime(seconds);
+        rates[i] = std::max(rates[i], tasks[i].work / seconds);
+      }
     }
   }
   return rates;

@@ -5,6 +5,14 @@
 #include "base/json.h"
 
 namespace lockstep {
+namespace {
+
+void ThrowIfRefused(const std::string& refusal) {
+  if (refusal.find(": out of memory") != std::string::npos) throw ResourceError(refusal);
+  if (!refusal.empty()) Refuse("{}", refusal);
+}
+
+}  // namespace
 
 int64_t RanksOf(const Knobs& knobs) {
   return knobs.relay.empty()
@@ -42,7 +50,7 @@ std::vector<std::string> Experts::AskAll(const std::function<std::string(int)>& 
   std::string refusal;
   std::vector<std::string> replies;
   for (int rank = 1; rank < ranks(); ++rank) replies.push_back(Reply(rank, refusal).value_or(""));
-  if (!refusal.empty()) Refuse("{}", refusal);
+  ThrowIfRefused(refusal);
   return replies;
 }
 
@@ -90,7 +98,7 @@ void Experts::Run(int64_t layer, const ExpertBuffers& buffers) {
     relay_.reset();
     throw;
   }
-  if (!refusal.empty()) Refuse("{}", refusal);
+  ThrowIfRefused(refusal);
 }
 
 std::string Experts::RunOnRanks(int64_t layer, const ExpertBuffers& buffers,

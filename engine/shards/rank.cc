@@ -9,16 +9,22 @@ namespace lockstep {
 
 class Rank::Guest {
  public:
-  Guest(Knobs knobs, const Json& order)
-      : checkpoint_(order.at("model").get<std::string>()), chunk_(order.at("chunk")) {
-    if (SignatureOf(checkpoint_) != order.at("signature"))
-      Refuse("{}: not the checkpoint, or not the build, that rank 0 has",
-             checkpoint_.folder().string());
+  Guest(Rank& rank, const Json& order) : chunk_(order.at("chunk")) {
+    Knobs knobs = rank.knobs_;
     knobs.backend = order.at("backend");
     knobs.gemm = order.at("gemm");
     knobs.isa = order.at("isa");
-    backend_ = MakeBackend(knobs);
-    shard_.emplace(checkpoint_, order.at("first"), order.at("end"), *backend_);
+    const int64_t first = order.at("first"), end = order.at("end");
+    checkpoint_ = rank.Open(order.at("model").get<std::string>(), first, end, knobs);
+    if (SignatureOf(*checkpoint_) != order.at("signature"))
+      Refuse("{}: not the checkpoint, or not the build, that rank 0 has",
+             checkpoint_->folder().string());
+    const Config& c = checkpoint_->config();
+    const int64_t floats_of_token =
+        c.hidden + c.experts_per_token * (2 + 2 * c.expert_dim + c.hidden);
+    backend_ = DeviceWeights::BackendFor(checkpoint_, knobs, WeightBytesOfRank(c, 1, end - first),
+                                         4 * chunk_ * floats_of_token);
+    shard_.emplace(*checkpoint_, first, end, *backend_);
   }
 
   std::string LinkEnd() const { return backend_->LinkEnd(); }
@@ -51,7 +57,7 @@ class Rank::Guest {
 
  private:
   ExpertBuffers Fit(int64_t tokens) {
-    const Config& c = checkpoint_.config();
+    const Config& c = checkpoint_->config();
     size_t next = 0;
     const auto take = [&](int64_t rows_per_token, int64_t width, int64_t more_rows = 0) {
       if (next == memory_.size())
@@ -68,7 +74,7 @@ class Rank::Guest {
             take(k, c.hidden)};
   }
 
-  Checkpoint checkpoint_;
+  std::shared_ptr<const Checkpoint> checkpoint_;
   int64_t chunk_;
   std::unique_ptr<Backend> backend_;
   std::optional<Shard> shard_;
@@ -79,6 +85,19 @@ class Rank::Guest {
 Rank::Rank(Knobs knobs, int rank, int ranks)
     : knobs_(std::move(knobs)), rank_(rank), ranks_(ranks) {}
 Rank::~Rank() = default;
+
+std::shared_ptr<const Checkpoint> Rank::Open(const Path& folder, int64_t first, int64_t end,
+                                             const Knobs& knobs) {
+  auto checkpoint = std::make_shared<const Checkpoint>(folder);
+  std::string identity =
+      fmt::format("{} {} {} {}", knobs.backend, first, end, SignatureOf(*checkpoint));
+  for (const SafetensorsFile& file : checkpoint->files()) identity += file.file().identity();
+  if (identity == kept_.identity) return kept_.checkpoint;
+  const int64_t bytes = WeightBytesOfRank(checkpoint->config(), 1, end - first);
+  if (bytes >= kept_.bytes)
+    kept_ = {identity, bytes, checkpoint, DeviceWeights::Of(checkpoint, knobs)};
+  return checkpoint;
+}
 
 void Rank::Forget(int64_t engine) { guests_.erase(engine); }
 
@@ -99,7 +118,7 @@ void Rank::Answer(int64_t engine, std::string_view message,
   };
   try {
     if (order.kind == Order::Kind::kOpen)
-      guests_.emplace(engine, std::make_unique<Guest>(knobs_, Json::parse(message)));
+      guests_.emplace(engine, std::make_unique<Guest>(*this, Json::parse(message)));
     LOCKSTEP_ASSERT(guests_.contains(engine));
     if (order.kind == Order::Kind::kRun) return guests_[engine]->Run(order, BytesOf(message), once);
     once(kDone + (order.kind == Order::Kind::kOpen ? guests_[engine]->LinkEnd() : ""));

@@ -7,6 +7,7 @@
 #include <memory>
 #include <string_view>
 
+#include "engine/device_weights.h"
 #include "engine/knobs.h"
 
 namespace lockstep {
@@ -25,6 +26,16 @@ class Rank {
  private:
   class Guest;
 
+  std::shared_ptr<const Checkpoint> Open(const Path& folder, int64_t first, int64_t end,
+                                         const Knobs& knobs);
+
+  // The largest shard so far stays on the device, as a check opens it again for each case.
+  struct KeptShard {
+    std::string identity;
+    int64_t bytes = 0;
+    std::shared_ptr<const Checkpoint> checkpoint;
+    std::shared_ptr<DeviceWeights> weights;
+  } kept_;
   Knobs knobs_;
   int rank_, ranks_;
   std::map<int64_t, std::unique_ptr<Guest>> guests_;

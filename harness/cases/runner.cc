@@ -380,8 +380,8 @@ class CaseRunner {
     const Path bad = scratch_.path() / "bad";
     gauge_.Excluding([&] {
       if (!foreign) return WriteDamagedCopy(snapshot(), bad);
-      const auto twin =
-          context_.make_subject(TwinOf(context_.model, scratch_.path() / "twin"), knobs_);
+      const auto twin = context_.make_subject(TwinOf(context_.model, scratch_.path() / "twin"),
+                                              OnThisCpu(knobs_));
       twin->Feed(case_.stream.Tokens(config_, 1), Logits::kNone);
       twin->Save(bad);
     });

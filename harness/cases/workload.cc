@@ -141,10 +141,10 @@ Speeds MeasureSpeeds(const Model& model, const SubjectMaker& make_subject, const
   const double block_work = work.OfFeed(0, std::ssize(block)) * WeightOf(knobs);
   std::array seconds = {block_work / 1e10};  // If it fails even at this, the cases will say how.
   const auto time_subject = [&](size_t /*job*/, Heartbeat& heartbeat) {
-    const auto timed = make_subject(model, knobs);
     heartbeat.SetTimeout(HangTimeout(4 * block_work, least_timeout));
     heartbeat.Beat("");
     try {
+      const auto timed = make_subject(model, knobs);
       TimeFeed(*timed, block);
       seconds[0] = std::min(TimeFeed(*timed, block), TimeFeed(*timed, block));
     } catch (const InputError&) {

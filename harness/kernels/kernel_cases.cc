@@ -153,6 +153,11 @@ std::vector<KernelCase> ProductCases(const Config& c, int64_t n, int64_t experts
             }};
   };
   const int64_t slots = n * c.experts_per_token;
+  const auto bound = [=](int64_t e) { return slots * e * e / (experts * experts); };
+  const Matrix expert{Format::kFp4, c.expert_dim, c.hidden};
+  int64_t idle_bytes = 0;
+  for (int64_t e = 0; e < experts; ++e)
+    idle_bytes += bound(e) == bound(e + 1) ? expert.value_bytes() + expert.scale_bytes() : 0;
   return {
       product("wq_b", Format::kFp8, 1, c.heads * c.head_dim, c.q_rank),
       product("wo_a", Format::kFp8, c.o_groups, c.o_groups * c.o_rank,
@@ -164,14 +169,12 @@ std::vector<KernelCase> ProductCases(const Config& c, int64_t n, int64_t experts
        [=](Arena& a) {
          return op::ExpertProduct{
              a.Experts(experts, c.expert_dim, c.hidden),
-             a.Ids(experts + 1, 1,
-                   [&](int64_t e, int64_t /*column*/) {
-                     return slots * e * e / (experts * experts);
-                   }),
+             a.Ids(experts + 1, 1, [&](int64_t e, int64_t /*column*/) { return bound(e); }),
              a.Floats(n, c.hidden),
              a.Ids(slots, 1, [&](int64_t s, int64_t /*column*/) { return s % n; }).data,
              a.Floats(slots, c.expert_dim)};
-       }},
+       },
+       idle_bytes},
   };
 }
 
@@ -222,6 +225,9 @@ std::vector<KernelCase> AttentionCases(const Config& c, int64_t n, int64_t conte
     return [=](Arena& a) { return MakePick(a, c, n, context, mode); };
   };
   const int64_t groups = DivideUp(n, 2);
+  const auto unread = [&](Quantiser q, int64_t width, int64_t rows_each) {
+    return std::max<int64_t>(context - n * rows_each, 0) * PackedBytes(q, width);
+  };
   return {
       {"Pool", 0,
        [=](Arena& a) {
@@ -232,7 +238,8 @@ std::vector<KernelCase> AttentionCases(const Config& c, int64_t n, int64_t conte
       {"Pick", pair_macs * context, pick(kIgnore)},
       {"Pick/make", pair_macs * context, pick(kMake)},
       {"Pick/use", pair_macs * std::min(context, c.candidate_blocks * c.candidate_block_size),
-       pick(kUse)},
+       pick(kUse),
+       unread(Quantiser::kQ4k, c.index_dim, c.candidate_blocks * c.candidate_block_size)},
       {"Attend", 2 * n * (c.window + std::min(context, c.index_topk)) * c.heads * c.head_dim,
        [=](Arena& a) {
          return op::Attend{a.Weight("attn_sink", Format::kF32, 1, c.heads),
@@ -242,7 +249,8 @@ std::vector<KernelCase> AttentionCases(const Config& c, int64_t n, int64_t conte
                            a.Packed(Quantiser::kQ4c, context, c.head_dim),
                            SpreadIds(a, n, c.index_topk, context),
                            a.Floats(n, c.heads * c.head_dim)};
-       }},
+       },
+       unread(Quantiser::kQ4c, c.head_dim, c.index_topk)},
   };
 }
 

@@ -56,6 +56,7 @@ struct KernelCase {
   std::string name;
   int64_t macs;  // Multiply-adds, if they are most of its work.
   std::function<op::Op(Arena&)> make;
+  int64_t unread_bytes = 0;  // Of its buffers and weights.
 };
 
 // For a block of `tokens` that ends at `context`. It has at most `most_experts`.

@@ -129,9 +129,13 @@ HWY_NOINLINE void AddFused(Matrix band, const float* x, float* kept, const uint8
 #pragma GCC unroll 16
   for (Vec& sum : sums) sum = hn::Zero(kF);
   for (int64_t col = 0; col < band.cols; col += kStep, x += 2 * kRows * kLanes) {
-#pragma GCC unroll 16
-    for (int64_t i = 0; i < kBandOutputs * kStepBytes; i += 64, next_band += 64)
-      __builtin_prefetch(next_band, 0, 2);
+    // A stream for each row is faster than one through the band. Of short steps, half the rows
+    // each.
+    const uint8_t* const ahead = next_band + col / kStep * kStepBytes;
+    const int64_t turn = kStepBytes < 64 ? col / kStep % 2 * kBandOutputs / 2 : 0;
+#pragma GCC unroll 8
+    for (int64_t n = 0; n < (kStepBytes < 64 ? kBandOutputs / 2 : kBandOutputs); ++n)
+      __builtin_prefetch(ahead + (turn + n) * band.row_bytes(), 0, 2);
     UnpackBand<Operands>(band, col, [&](int64_t n, const Pair& weights) HWY_ATTR {
 #pragma GCC unroll 2
       for (size_t m = 0; m < kRows; ++m) {
@@ -215,7 +219,7 @@ class SlicedProduct {
 
  private:
   HWY_INLINE void AddBand(const Matrix& band, int64_t rows) const {
-    const uint8_t* const next = band.RowValues(kBandOutputs);
+    const uint8_t* const next = band.RowValues(kBandOutputs * (band.row_bytes() < 2048 ? 2 : 1));
     if constexpr (Operands::kMostFusedRows == 2) {
       if (rows <= 2)
         return (rows == 1 ? AddFused<Operands, 1> : AddFused<Operands, 2>)(band, x_, kept_, next);

@@ -8,7 +8,7 @@
 
 namespace lockstep {
 
-// With `tensor_cores`, products go through cuBLAS and are not exact.
+// With `tensor_cores`, products of many rows go through cuBLAS and are not exact.
 std::unique_ptr<Backend> MakeCudaBackend(std::unique_ptr<cuda::Device> device, bool tensor_cores);
 
 }  // namespace lockstep

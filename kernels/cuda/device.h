@@ -25,6 +25,9 @@ class Device {
 
   virtual int64_t multiprocessors() const = 0;
   virtual DeviceUse Use() = 0;
+  // The simulator has no limits, and free bytes only if it was given a size.
+  virtual std::optional<DeviceLimits> Limits() const = 0;
+  virtual std::optional<int64_t> FreeBytes() const = 0;
 
   virtual std::unique_ptr<Memory> Reserve(int64_t bytes) = 0;
   // A copy, aligned to 256 bytes, that lasts as long as the device.
@@ -45,8 +48,10 @@ class Device {
 // Of the GPUs that CUDA shows, the one at `number` modulo their count. The patience is with other
 // ranks.
 std::unique_ptr<Device> OpenGpu(int64_t number, int64_t patience_seconds);
-// `reversed` runs blocks and threads from the last to the first.
-std::unique_ptr<Device> OpenSimulator(bool reversed, int64_t patience_seconds);
+// `reversed` runs blocks and threads from the last to the first. All simulators of a process
+// share `memory_bytes`, as they would one GPU.
+std::unique_ptr<Device> OpenSimulator(bool reversed, int64_t patience_seconds,
+                                      std::optional<int64_t> memory_bytes = std::nullopt);
 
 }  // namespace lockstep::cuda
 

@@ -3,6 +3,8 @@
 #ifndef LOCKSTEP_KERNELS_CUDA_LAUNCH_H_
 #define LOCKSTEP_KERNELS_CUDA_LAUNCH_H_
 
+#include <array>
+#include <string_view>
 #include <variant>
 
 #include "kernels/ops.h"
@@ -17,7 +19,7 @@ inline constexpr int64_t kMostCopies = 16;
 inline constexpr int64_t kRun = 8;
 
 // A dense product or, with `experts`, that of each expert. A block has 16 threads, one for each
-// partial sum, at each of 16 places. A place has kPlaceRows x kPlaceOutputs outputs.
+// partial sum, at each of up to 16 places. A place has kPlaceRows x kPlaceOutputs outputs.
 struct ProductArgs {
   Matrix weight;
   const Matrix* experts;
@@ -30,18 +32,21 @@ struct ProductArgs {
   int64_t row_tiles;  // For experts, as many as there could be.
 };
 
-template <int kDown, int kRowsEach, int kOutputsEach>
+template <int kDown, int kSideBySide, int kRowsEach, int kOutputsEach>
 struct Tiled : ProductArgs {
   static constexpr int kPlaceRows = kRowsEach;
   static constexpr int kPlaceOutputs = kOutputsEach;
-  static constexpr int kAcross = 16 / kDown;
+  static constexpr int kAcross = kSideBySide;
   static constexpr int kRows = kDown * kRowsEach;
   static constexpr int kOutputs = kAcross * kOutputsEach;
   static constexpr int kDepth = 4096 / kOutputs;  // Columns in shared memory at a time.
 };
-using OneRowProduct = Tiled<1, 1, 1>;
-using FewRowsProduct = Tiled<1, 8, 2>;
-using ManyRowsProduct = Tiled<4, 8, 8>;
+// For few outputs of many columns. All threads fetch, and only one place adds.
+using OneOutputProduct = Tiled<1, 1, 1, 1>;
+using OneRowProduct = Tiled<1, 16, 1, 1>;
+using FewRowsProduct = Tiled<1, 16, 8, 2>;
+using ManyRowsProduct = Tiled<4, 4, 8, 8>;
+inline constexpr int64_t kMostFewRows = 16;
 
 // Around cuBLAS, which takes bfloat16.
 struct WeightsToBf16 {
@@ -58,13 +63,19 @@ struct RoundOutputs {
   op::Out y;
 };
 
-// A block for each query and each kAttendHeads of its heads.
+// Attention takes two kernels. A block has up to kAttendHeads heads of a query, and a part of the
+// rows in the first kernel, or of the channels in the second.
 inline constexpr int kAttendHeads = 4;
-inline constexpr int kAttendThreads = 128;
+inline constexpr int kScoreRowsThreads = 64;
+inline constexpr int kSumRowsThreads = 128;
 struct AttendArgs {
   op::Attend o;
-  op::Out shares;  // A row for each head of each query.
+  op::Out scores;  // A row for each head of each query.
+  int64_t heads_each;
+  int64_t parts;
 };
+struct ScoreRows : AttendArgs {};
+struct SumRows : AttendArgs {};
 
 // One group of one head of an index query, as doubled e2m1 values.
 struct alignas(16) QueryGroup {
@@ -94,10 +105,20 @@ struct RouteArgs {
 
 using Kernel =
     std::variant<op::Scatter, op::Pack, op::Unpack, op::Quantise, op::Norm, op::Turns, op::Rotate,
-                 OneRowProduct, FewRowsProduct, ManyRowsProduct, WeightsToBf16, InputsToBf16,
-                 RoundOutputs, op::Embed, op::Mix, op::Read, op::Write, op::AddEngram, op::Pool,
-                 AttendArgs, PrepareQueries, ScoreKeys, SelectKeys, RouteArgs, op::AssignSlots,
-                 op::Swiglu, op::SumExperts>;
+                 OneOutputProduct, OneRowProduct, FewRowsProduct, ManyRowsProduct, WeightsToBf16,
+                 InputsToBf16, RoundOutputs, op::Embed, op::Mix, op::Read, op::Write, op::AddEngram,
+                 op::Pool, ScoreRows, SumRows, PrepareQueries, ScoreKeys, SelectKeys, RouteArgs,
+                 op::AssignSlots, op::Swiglu, op::SumExperts>;
+inline constexpr std::array<std::string_view, std::variant_size_v<Kernel>> kKernelNames = {
+    "Scatter",       "Pack",           "Unpack",          "Quantise",
+    "Norm",          "Turns",          "Rotate",          "OneOutputProduct",
+    "OneRowProduct", "FewRowsProduct", "ManyRowsProduct", "WeightsToBf16",
+    "InputsToBf16",  "RoundOutputs",   "Embed",           "Mix",
+    "Read",          "Write",          "AddEngram",       "Pool",
+    "ScoreRows",     "SumRows",        "PrepareQueries",  "ScoreKeys",
+    "SelectKeys",    "Route",          "AssignSlots",     "Swiglu",
+    "SumExperts"};
+static_assert(!kKernelNames.back().empty());
 
 struct Launch {
   Kernel kernel;

@@ -7,6 +7,9 @@
 namespace lockstep::cuda {
 namespace {
 
+// An A100 has this many multiprocessors.
+constexpr int64_t kLeastBlocks = 108;
+
 int ThreadsFor(int64_t items) {
   return static_cast<int>(std::clamp<int64_t>(RoundUp(items, kWarp), kWarp, kMostThreads));
 }
@@ -24,9 +27,12 @@ Launch TiledLaunch(ProductArgs args) {
 
 // For `rows` to a weight, on average.
 Launch ProductLaunch(const ProductArgs& args, int64_t rows) {
-  return rows <= 1    ? TiledLaunch<OneRowProduct>(args)
-         : rows <= 16 ? TiledLaunch<FewRowsProduct>(args)
-                      : TiledLaunch<ManyRowsProduct>(args);
+  if (rows > kMostFewRows) return TiledLaunch<ManyRowsProduct>(args);
+  const Launch usual =
+      rows <= 1 ? TiledLaunch<OneRowProduct>(args) : TiledLaunch<FewRowsProduct>(args);
+  // No sum may be split, so a few long ones can fill a GPU only with a block for each.
+  const bool starves = usual.blocks < kLeastBlocks && args.weight.cols >= OneOutputProduct::kDepth;
+  return starves ? TiledLaunch<OneOutputProduct>(args) : usual;
 }
 
 class LaunchPlanner {
@@ -86,7 +92,7 @@ class LaunchPlanner {
     const int64_t heads = o.sinks.cols;
     const int64_t most_rows = o.window.count + o.picks.width;
     const int64_t batch = BatchOf(o.heads.count, heads * most_rows);
-    const op::Out shares = scratch_.Take<float>(batch * heads, most_rows);
+    const op::Out scores = scratch_.Take<float>(batch * heads, most_rows);
     for (int64_t first = 0; first < o.heads.count; first += batch) {
       const int64_t count = std::min(batch, o.heads.count - first);
       const op::Attend part{o.sinks,
@@ -96,7 +102,17 @@ class LaunchPlanner {
                             o.compressed,
                             o.picks.From(first),
                             o.heads.From(first).First(count)};
-      emit_({AttendArgs{part, shares}, count * DivideUp(heads, kAttendHeads), kAttendThreads});
+      // Heads that share a block share its loads, but a few queries must first fill the GPU.
+      const int64_t heads_each =
+          heads < kLeastBlocks / 2 ? kAttendHeads : std::min<int64_t>(count, kAttendHeads);
+      const int64_t groups = count * DivideUp(heads, heads_each);
+      const int64_t row_parts =
+          std::min(DivideUp(most_rows, kScoreRowsThreads), DivideUp(8 * multiprocessors_, groups));
+      const int64_t channel_parts = DivideUp(o.window.width, kSumRowsThreads);
+      emit_({ScoreRows{{part, scores, heads_each, row_parts}}, groups * row_parts,
+             kScoreRowsThreads});
+      emit_({SumRows{{part, scores, heads_each, channel_parts}}, groups * channel_parts,
+             kSumRowsThreads});
     }
   }
 

@@ -29,19 +29,24 @@ void RoundAll(const op::Out& y, Device& device) {
 
 }  // namespace
 
-bool RunOnTensorCores(const op::Op& operation, Device& device, Scratch& scratch) {
-  if (const auto* o = std::get_if<op::Product>(&operation);
-      o != nullptr && o->weight.format != Format::kF32) {
+bool SuitsTensorCores(const op::Op& operation) {
+  if (const auto* o = std::get_if<op::Product>(&operation))
+    return o->weight.format != Format::kF32 && o->y.count > kMostFewRows;
+  const auto* o = std::get_if<op::ExpertProduct>(&operation);
+  return o != nullptr && o->y.count > kMostFewRows * (o->bounds.count - 1);
+}
+
+void RunOnTensorCores(const op::Op& operation, Device& device, Scratch& scratch) {
+  if (const auto* o = std::get_if<op::Product>(&operation)) {
     const int64_t each = o->y.width / o->groups;
     for (int64_t g = 0; g < o->groups; ++g) {
       MultiplyThroughGemm(o->weight, g * each, o->x.Columns(g * o->weight.cols, o->weight.cols),
                           nullptr, o->y.Columns(g * each, each), device, scratch);
     }
     if (o->round) RoundAll(o->y, device);
-    return true;
+    return;
   }
-  const auto* o = std::get_if<op::ExpertProduct>(&operation);
-  if (o == nullptr) return false;
+  const auto* o = &std::get<op::ExpertProduct>(operation);
   std::vector<int32_t> bounds(o->bounds.count);
   std::vector<Matrix> weights(bounds.size() - 1);
   device.Download(o->bounds.data, WritableBytesOf(bounds));
@@ -53,7 +58,6 @@ bool RunOnTensorCores(const op::Op& operation, Device& device, Scratch& scratch)
                         o->y.First(bounds[e + 1]).From(bounds[e]), device, scratch);
   }
   RoundAll(o->y.First(bounds.back()).From(bounds.front()), device);
-  return true;
 }
 
 }  // namespace lockstep::cuda

@@ -7,9 +7,10 @@
 
 namespace lockstep::cuda {
 
-// False, with nothing done, for an operation that is not such a product. That of experts waits for
-// the device, to read their counts.
-bool RunOnTensorCores(const op::Op& operation, Device& device, Scratch& scratch);
+// Whether it is a product with so many rows to a weight that unpacking that into memory pays.
+bool SuitsTensorCores(const op::Op& operation);
+// For such an operation.
+void RunOnTensorCores(const op::Op& operation, Device& device, Scratch& scratch);
 
 }  // namespace lockstep::cuda
 

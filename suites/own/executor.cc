@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/units.h"
+#include "engine/device_weights.h"
 #include "harness/subject/shortage.h"
 
 namespace lockstep {
@@ -48,6 +49,8 @@ void PlanExecutor::ComputeAhead() {
 void PlanExecutor::Execute(const SubjectMaker& make_subject, const Listener& listener,
                            bool once_per_suite) {
   const ScratchFolder scratch;
+  // The first case of each child process loads them, and they stay for the others.
+  const auto weights = DeviceWeights::Of(model_.checkpoint, options_.knobs);
   why_prefill_ended_.clear();
   const size_t planned = plan_.cases().size();
   size_t done = 0;

@@ -26,12 +26,13 @@ __device__ inline void Do(const op::Pool& o) {
 // A block's heads of its query, and the rows that they see.
 struct Sight {
   __device__ explicit Sight(const AttendArgs& args) : o(args.o), width(o.window.width) {
-    const int64_t parts = DivideUp(o.sinks.cols, kAttendHeads);
-    const int64_t query = Block() / parts;
-    first_head = Block() % parts * kAttendHeads;
-    heads = static_cast<int>(std::min(int64_t{kAttendHeads}, o.sinks.cols - first_head));
+    const int64_t groups = DivideUp(o.sinks.cols, args.heads_each);
+    const int64_t query = Block() / args.parts / groups;
+    part = Block() % args.parts;
+    first_head = Block() / args.parts % groups * args.heads_each;
+    heads = static_cast<int>(std::min(args.heads_each, o.sinks.cols - first_head));
     q = o.heads[query] + first_head * width;
-    shares = args.shares.From(query * o.sinks.cols + first_head);
+    scores = args.scores.From(query * o.sinks.cols + first_head);
     window = o.window[o.begin[query]];
     rows = window_rows = o.end[query] - o.begin[query];
     picks = o.picks[query];
@@ -49,27 +50,30 @@ struct Sight {
   }
 
   const op::Attend& o;
-  int64_t width, first_head, rows, window_rows;
+  int64_t width, part, first_head, rows, window_rows;
   int heads;
   float* q;  // Then the outputs.
-  op::Out shares;
+  op::Out scores;
   const float* window;
   const int32_t* picks;
 };
 
 // A thread has a row, with all partial sums of all heads. Rows come a group of channels at a time.
-__device__ inline void ScoreRows(const Sight& s) {
-  __shared__ float tile[kAttendThreads][kGroup + 1];
+__device__ inline void Do(const ScoreRows& args) {
+  __shared__ float tile[kScoreRowsThreads][kGroup + 1];
   __shared__ float queries[kAttendHeads][kGroup];
+  constexpr int kWarps = kScoreRowsThreads / kWarp;
+  const Sight s(args);
   const int warp = Thread() / kWarp;
   const int lane = Thread() % kWarp;
-  for (int64_t first = 0; first < s.rows; first += kAttendThreads) {
+  for (int64_t first = s.part * kScoreRowsThreads; first < s.rows;
+       first += args.parts * kScoreRowsThreads) {
     const bool has_row = first + Thread() < s.rows;
     float sums[kAttendHeads][kStrides] = {};
     for (int64_t k = 0; k < s.width; k += kGroup) {
-      for (int t = warp; t < kAttendThreads && first + t < s.rows; t += kAttendThreads / kWarp)
+      for (int t = warp; t < kScoreRowsThreads && first + t < s.rows; t += kWarps)
         tile[t][lane] = s.Value(first + t, k + lane);
-      queries[warp][lane] = warp < s.heads ? s.q[warp * s.width + k + lane] : 0;
+      for (int h = warp; h < s.heads; h += kWarps) queries[h][lane] = s.q[h * s.width + k + lane];
       __syncthreads();
 #pragma unroll
       for (int h = 0; h < kAttendHeads; ++h) {
@@ -83,56 +87,55 @@ __device__ inline void ScoreRows(const Sight& s) {
 #pragma unroll
     for (int h = 0; h < kAttendHeads; ++h) {
       if (has_row && h < s.heads)
-        s.shares[h][first + Thread()] = Folded(sums[h]) * InverseRoot<float>(s.width);
+        s.scores[h][first + Thread()] = Folded(sums[h]) * InverseRoot<float>(s.width);
     }
   }
 }
 
-// A warp has a head. It turns the scores into the softmax's numerators, and gives its denominator.
-__device__ inline void Exponentiate(const Sight& s, float* totals) {
-  __shared__ float peaks[kAttendHeads][kWarp];
-  __shared__ float partials[kAttendHeads][kStrides];
-  const int h = Thread() / kWarp;
-  const int lane = Thread() % kWarp;
-  const int64_t rows = h < s.heads ? s.rows : 0;
-  const float sink = h < s.heads ? WeightAt(s.o.sinks, 0, s.first_head + h) : 0;
-  float peak = sink;
-  for (int64_t t = lane; t < rows; t += kWarp) peak = std::max(peak, s.shares[h][t]);
-  peaks[h][lane] = peak;
-  __syncthreads();
-  for (const float other : peaks[h]) peak = std::max(peak, other);
-  if (lane < kStrides) {
-    float sum = 0;
-    for (int64_t t = lane; t < rows; t += kStrides)
-      sum += s.shares[h][t] = Exp(s.shares[h][t] - peak);
-    partials[h][lane] = sum;
-  }
-  __syncthreads();
-  if (lane == 0) totals[h] = Folded(partials[h]) + Exp(sink - peak);
-}
-
-__device__ inline void Do(const AttendArgs& args) {
-  static_assert(kAttendThreads == kAttendHeads * kWarp);
-  __shared__ float totals[kAttendHeads];
+// For the softmax a warp has a head, and for the sums a thread has a channel. Each block makes the
+// softmax again, which costs far less than its sums.
+__device__ inline void Do(const SumRows& args) {
+  static_assert(kSumRowsThreads == kAttendHeads * kWarp);
+  constexpr int kRowsAtOnce = 256;
+  __shared__ float lanes[kAttendHeads][kWarp];
+  __shared__ float shares[kAttendHeads][kRowsAtOnce];
   const Sight s(args);
-  ScoreRows(s);
+  const int head = Thread() / kWarp;
+  const int lane = Thread() % kWarp;
+  const bool has_head = head < s.heads;
+  const float sink = has_head ? WeightAt(s.o.sinks, 0, s.first_head + head) : 0;
+  float peak = sink;
+  for (int64_t t = lane; has_head && t < s.rows; t += kWarp)
+    peak = std::max(peak, s.scores[head][t]);
+  lanes[head][lane] = peak;
   __syncthreads();
-  Exponentiate(s, totals);
-  __syncthreads();
-  // A thread has a channel.
-  for (int64_t k = Thread(); k < s.width; k += kAttendThreads) {
-    float sums[kAttendHeads] = {};
-    for (int64_t t = 0; t < s.rows; ++t) {
-      const float value = s.Value(t, k);
+  for (const float other : lanes[head]) peak = std::max(peak, other);
+
+  const int64_t channel = s.part * kSumRowsThreads + Thread();
+  float partial = 0;
+  float sums[kAttendHeads] = {};
+  for (int64_t first = 0; first < s.rows; first += kRowsAtOnce) {
+    const int count = static_cast<int>(std::min(int64_t{kRowsAtOnce}, s.rows - first));
+    for (int t = lane; has_head && t < count; t += kWarp)
+      shares[head][t] = Exp(s.scores[head][first + t] - peak);
+    __syncthreads();
+    for (int t = lane; has_head && lane < kStrides && t < count; t += kStrides)
+      partial += shares[head][t];
+    for (int t = 0; channel < s.width && t < count; ++t) {
+      const float value = s.Value(first + t, channel);
 #pragma unroll
       for (int h = 0; h < kAttendHeads; ++h) {
-        if (h < s.heads) sums[h] = Fma(s.shares[h][t], value, sums[h]);
+        if (h < s.heads) sums[h] = Fma(shares[h][t], value, sums[h]);
       }
     }
+    __syncthreads();
+  }
+  shares[head][lane] = lane < kStrides ? partial : Exp(sink - peak);
+  __syncthreads();
 #pragma unroll
-    for (int h = 0; h < kAttendHeads; ++h) {
-      if (h < s.heads) s.q[h * s.width + k] = Bf(sums[h] / totals[h]);
-    }
+  for (int h = 0; h < kAttendHeads; ++h) {
+    if (h < s.heads && channel < s.width)
+      s.q[h * s.width + channel] = Bf(sums[h] / (Folded(shares[h]) + shares[h][kStrides]));
   }
 }
 

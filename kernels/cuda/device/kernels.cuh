@@ -14,7 +14,7 @@ namespace lockstep::cuda::kernel {
 // So many blocks must fit a multiprocessor, which bounds a thread's registers. Left to itself, nvcc
 // would sooner spill some of attention's.
 template <typename Args>
-inline constexpr int kBlocksAtOnce = std::is_same_v<Args, AttendArgs> ? 1 : 2;
+inline constexpr int kBlocksAtOnce = std::is_base_of_v<AttendArgs, Args> ? 1 : 2;
 
 template <typename Args>
 __global__ void __launch_bounds__(kMostThreads, kBlocksAtOnce<Args>)

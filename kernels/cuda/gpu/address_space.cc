@@ -9,9 +9,9 @@ namespace {
 
 void CheckDriver(CUresult status, std::string_view call) {
   if (status == CUDA_SUCCESS) return;
-  throw SystemError(status == CUDA_ERROR_OUT_OF_MEMORY
-                        ? fmt::format("out of memory on the GPU: {}", call)
-                        : fmt::format("{}: driver error {}", call, static_cast<int>(status)));
+  if (status == CUDA_ERROR_OUT_OF_MEMORY)
+    throw ResourceError(fmt::format("out of memory on the GPU: {}", call));
+  throw SystemError(fmt::format("{}: driver error {}", call, static_cast<int>(status)));
 }
 
 }  // namespace

@@ -16,9 +16,9 @@ namespace lockstep::cuda {
 
 inline void Check(cudaError_t status, std::string_view call) {
   if (status == cudaSuccess) return;
-  throw SystemError(fmt::format(
-      "{}{}: {}", status == cudaErrorMemoryAllocation ? "out of memory on the GPU: " : "", call,
-      cudaGetErrorString(status)));
+  if (status == cudaErrorMemoryAllocation)
+    throw ResourceError(fmt::format("out of memory on the GPU: {}", call));
+  throw SystemError(fmt::format("{}: {}", call, cudaGetErrorString(status)));
 }
 
 // A handle of the runtime, with the call that frees it.

@@ -53,6 +53,27 @@ class Gpu final : public Device {
 
   int64_t multiprocessors() const override { return multiprocessors_; }
   DeviceUse Use() override { return {space_->bytes(), space_->peak_bytes(), busy_seconds_}; }
+  std::optional<int64_t> FreeBytes() const override {
+    Enter();
+    size_t free = 0;
+    size_t total = 0;
+    Check(cudaMemGetInfo(&free, &total), "cudaMemGetInfo");
+    return static_cast<int64_t>(free);
+  }
+
+  // The clocks are in kHz, and memory moves its bus's bits twice in a cycle. A multiprocessor has
+  // 64 lanes for integers, and for floats 64 on an A100 and 128 on later GPUs.
+  std::optional<DeviceLimits> Limits() const override {
+    cudaDeviceProp properties{};
+    Check(cudaGetDeviceProperties(&properties, number_), "cudaGetDeviceProperties");
+    const double cycles = 1e3 * Attribute(cudaDevAttrClockRate) * multiprocessors_;
+    return DeviceLimits{properties.name, multiprocessors_,
+                        2e3 * Attribute(cudaDevAttrMemoryClockRate) *
+                            Attribute(cudaDevAttrGlobalMemoryBusWidth) / 8,
+                        cycles * (properties.major == 8 && properties.minor == 0 ? 64 : 128),
+                        cycles * 64 * 4};
+  }
+
   std::unique_ptr<Memory> Reserve(int64_t bytes) override { return space_->Reserve(bytes); }
 
   // A mapping takes 2 MiB or more, and a model has tens of thousands of tensors.

@@ -21,7 +21,7 @@ void Simulate(const Launch& launch, bool reversed) {
   std::visit(
       [&]<typename Args>(const Args& args) {
 #if defined(__x86_64__)
-        if constexpr (std::is_base_of_v<ProductArgs, Args> || std::is_same_v<Args, AttendArgs>) {
+        if constexpr (std::is_base_of_v<ProductArgs, Args> || std::is_base_of_v<AttendArgs, Args>) {
           if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
             return RunGrid(launch.blocks, launch.threads, reversed, [&] { EnterWithFma(args); });
         }

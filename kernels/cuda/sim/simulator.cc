@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <list>
 #include <map>
 #include <new>
@@ -15,6 +16,8 @@
 
 namespace lockstep::cuda {
 namespace {
+
+std::atomic<int64_t> simulated_bytes = 0;
 
 // Rank 0 listens at `name`.
 class SocketLink final : public Link {
@@ -46,21 +49,28 @@ class SocketLink final : public Link {
 
 class Simulator final : public Device {
  public:
-  Simulator(bool reversed, int64_t patience_seconds)
-      : reversed_(reversed), patience_seconds_(patience_seconds) {}
+  Simulator(bool reversed, int64_t patience_seconds, std::optional<int64_t> memory_bytes)
+      : reversed_(reversed), patience_seconds_(patience_seconds), memory_bytes_(memory_bytes) {}
+  Simulator(const Simulator&) = delete;
+  Simulator& operator=(const Simulator&) = delete;
+  ~Simulator() override { Free(use_.bytes); }
 
   int64_t multiprocessors() const override { return 1; }
   DeviceUse Use() override { return use_; }
+  std::optional<DeviceLimits> Limits() const override { return std::nullopt; }
+  std::optional<int64_t> FreeBytes() const override {
+    return memory_bytes_ ? std::optional(*memory_bytes_ - simulated_bytes) : std::nullopt;
+  }
 
   std::unique_ptr<Memory> Reserve(int64_t bytes) override {
     return std::make_unique<Counted>(*this, bytes);
   }
 
   const uint8_t* Share(Bytes host) override {
+    Count(std::ssize(host));
     auto* const copy =
         static_cast<uint8_t*>(shared_.emplace_back(::operator new(host.size(), kAlignment)).get());
     Upload(host, copy);
-    Count(std::ssize(host));
     return copy;
   }
 
@@ -108,7 +118,7 @@ class Simulator final : public Device {
 
  private:
   static constexpr std::align_val_t kAlignment{256};
-  struct Free {
+  struct Delete {
     void operator()(void* data) const { ::operator delete(data, kAlignment); }
   };
 
@@ -116,12 +126,14 @@ class Simulator final : public Device {
    public:
     Counted(Simulator& device, int64_t bytes)
         : device_(device), memory_(ReserveHostMemory(bytes)) {}
-    ~Counted() override { device_.Count(-committed_); }
+    ~Counted() override { device_.Free(committed_); }
 
     uint8_t* data() const override { return memory_->data(); }
     void Commit(int64_t bytes) override {
       memory_->Commit(bytes);
-      if (bytes > committed_) device_.Count(bytes - std::exchange(committed_, bytes));
+      if (bytes <= committed_) return;
+      device_.Count(bytes - committed_);
+      committed_ = bytes;
     }
 
    private:
@@ -143,20 +155,32 @@ class Simulator final : public Device {
     std::vector<cuda::Launch> launches_;
   };
 
-  void Count(int64_t bytes) { use_.peak_bytes = std::max(use_.peak_bytes, use_.bytes += bytes); }
+  void Count(int64_t bytes) {
+    if (bytes > FreeBytes().value_or(bytes))
+      throw ResourceError(
+          "out of memory on the GPU: the simulator has reached DSV41_SIM_MEMORY_GB");
+    simulated_bytes += bytes;
+    use_.peak_bytes = std::max(use_.peak_bytes, use_.bytes += bytes);
+  }
+  void Free(int64_t bytes) {
+    simulated_bytes -= bytes;
+    use_.bytes -= bytes;
+  }
 
   bool reversed_;
   int64_t patience_seconds_;
+  std::optional<int64_t> memory_bytes_;
   DeviceUse use_;
-  std::list<std::unique_ptr<void, Free>> shared_;
+  std::list<std::unique_ptr<void, Delete>> shared_;
   std::optional<ScratchFolder> link_folder_;
   std::optional<Socket> listener_;
 };
 
 }  // namespace
 
-std::unique_ptr<Device> OpenSimulator(bool reversed, int64_t patience_seconds) {
-  return std::make_unique<Simulator>(reversed, patience_seconds);
+std::unique_ptr<Device> OpenSimulator(bool reversed, int64_t patience_seconds,
+                                      std::optional<int64_t> memory_bytes) {
+  return std::make_unique<Simulator>(reversed, patience_seconds, memory_bytes);
 }
 
 }  // namespace lockstep::cuda
