@@ -63,7 +63,7 @@ std::vector<AgentTurn> AgentTurns(const Config& config, const RunInput& whole, u
     const std::vector<int32_t> text = turn.Text();
     for (const AgentTurn& earlier : turns) {
       const std::vector<int32_t> old = earlier.input->Text();
-      turn.seen = std::max(turn.seen, std::ranges::mismatch(text, old).in1 - text.begin());
+      turn.seen = std::max<int64_t>(turn.seen, std::ranges::mismatch(text, old).in1 - text.begin());
     }
     turns.push_back({kind, std::make_shared<const RunInput>(std::move(turn))});
   }

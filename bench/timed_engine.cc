@@ -367,7 +367,8 @@ void TimedEngine::Check(const RunInput& input, const EngineTraits& traits,
   if (!traits.native) {
     const std::span steps =
         std::span(input.after)
-            .first(std::min(std::ssize(input.after), engine_.max_context() - engine_.position()));
+            .first(std::min<int64_t>(std::ssize(input.after),
+                                     engine_.max_context() - engine_.position()));
     std::vector<float> after;
     // An engine without a KV cache shows as much in one feed.
     const size_t block = engine_.kind() == EngineKind::kCacheless ? steps.size() : 1;

@@ -86,7 +86,7 @@ std::vector<Draft> MakeDrafts(Runtime& runtime, std::span<const DraftRequest> re
   std::vector<Draft> drafts(requests.size());
   for (std::span rest(drafts); !rest.empty();) {
     DraftStages& stages = runtime.draft_stages.value();
-    const int64_t count = std::min(std::ssize(rest), stages.most_sequences);
+    const int64_t count = std::min<int64_t>(std::ssize(rest), stages.most_sequences);
     const std::span some = requests.last(rest.size()).first(count);
     const std::scoped_lock lock(runtime.turn);
     RunStages(runtime, stages, some);

@@ -60,7 +60,7 @@ void ReplyTask::StartStep(const Draft& draft) {
   step_tokens_ = {reply_.tokens.back()};
   const auto least_chance = static_cast<float>(runtime_.knobs.draft_confidence_percent) / 100;
   float chance = 1;
-  for (int64_t i = 0; i < std::min(MostGuesses(), std::ssize(draft.tokens)); ++i) {
+  for (int64_t i = 0; i < std::min<int64_t>(MostGuesses(), std::ssize(draft.tokens)); ++i) {
     chance *= draft.confidence[i];
     if (i > 0 && chance < least_chance) break;
     step_tokens_.push_back(draft.tokens[i]);

@@ -19,7 +19,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CaseResult, label, start, end, planted, failu
 std::vector<uint8_t> Serialised(const CaseResult& result) { return Json::to_cbor(result); }
 
 CaseResult Deserialised(std::span<const uint8_t> bytes) {
-  return Json::from_cbor(bytes.begin(), bytes.end());
+  return Json::from_cbor(std::string(bytes.begin(), bytes.end()));
 }
 
 Json CaseJson(const CaseResult& c) {

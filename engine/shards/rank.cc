@@ -16,7 +16,7 @@ class Rank::Guest {
     knobs.isa = order.at("isa");
     const int64_t first = order.at("first"), end = order.at("end");
     checkpoint_ = rank.Open(order.at("model").get<std::string>(), first, end, knobs);
-    if (SignatureOf(*checkpoint_) != order.at("signature"))
+    if (SignatureOf(*checkpoint_) != order.at("signature").get<std::string>())
       Refuse("{}: not the checkpoint, or not the build, that rank 0 has",
              checkpoint_->folder().string());
     const Config& c = checkpoint_->config();

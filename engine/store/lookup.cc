@@ -28,7 +28,7 @@ class Lookup {
     for (int64_t page = std::ssize(request_.prompt) / kPageTokens; page >= 0 && match.lcp == 0;
          --page) {
       std::span<const int32_t> rest = request_.prompt.subspan(page * kPageTokens);
-      rest = rest.first(std::min(std::ssize(rest), kPageTokens));
+      rest = rest.first(std::min<int64_t>(std::ssize(rest), kPageTokens));
       const StoreIndex::ByTokens& children = index_.Children(
           chain_.ParentAt(page), [&](const EntryName& name) { return TokensIn(name); });
       const auto place = children.lower_bound({{rest.begin(), rest.end()}, {}});
@@ -132,7 +132,8 @@ class Lookup {
   int64_t PagesHeldBy(const LiveState& state) const {
     const std::vector<HeldPage>& held = state.held_pages();
     int64_t page = 0;
-    for (; page < std::min(std::ssize(held), std::ssize(request_.prompt) / kPageTokens); ++page) {
+    for (; page < std::min<int64_t>(std::ssize(held), std::ssize(request_.prompt) / kPageTokens);
+         ++page) {
       const auto entry = listing_.entries.find(chain_.Page(page));
       if (entry == listing_.entries.end() || entry->first.key != held[page].key ||
           entry->second.used_ns != held[page].written_ns)

@@ -155,7 +155,7 @@ std::optional<Mismatch> LogitMismatch(const Config& config, std::span<const floa
     DifferenceMap map;
     const int64_t reach = DifferenceMap::kReach * vocab;
     for (int64_t near = std::max<int64_t>(at - reach, 0);
-         near < std::min(at + reach, std::ssize(got)); near += vocab) {
+         near < std::min<int64_t>(at + reach, std::ssize(got)); near += vocab) {
       map.Add(first + near / vocab, kNone, false, got.subspan(near, vocab),
               expected.subspan(near, vocab));
     }

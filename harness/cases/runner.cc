@@ -447,7 +447,8 @@ class CaseRunner {
     const auto [got, expected] =
         std::ranges::mismatch(reply.tokens, std::span(text).subspan(step.kept));
     // The rows after a token that leaves the text are those of another text.
-    const int64_t rows = std::min(got - reply.tokens.begin() + 1, std::ssize(reply.tokens));
+    const int64_t rows =
+        std::min<int64_t>(got - reply.tokens.begin() + 1, std::ssize(reply.tokens));
     const std::span all = logits.first(rows * config_.vocab);
     CompareLogits({text, reply.reused, step.kept - 1, all.first(config_.vocab)});
     if (finding_) return;

@@ -293,7 +293,7 @@ class Worker {
     engine_.subject->Select(feed.slot);
     CheckBlock(engine_.model.config(), engine_.subject->position(), tokens);
     if (request.Has("reject")) feed.reject = request["reject"].Integer(0, INT64_MAX);
-    if (feed.reject > std::min(limits_.max_reject, std::ssize(tokens) - 1)) {
+    if (feed.reject > std::min<int64_t>(limits_.max_reject, std::ssize(tokens) - 1)) {
       request["reject"].Reject(
           fmt::format("must be within the max_reject of 'open', which is {}, and leave a token",
                       limits_.max_reject));

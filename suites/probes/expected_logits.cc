@@ -53,7 +53,7 @@ void ExpectedLogits::SetAllowedErrors(const Readout& readout, Table& table) {
   table.allowed.resize(sizes.size());
   for (int64_t i = std::ssize(sizes) - 1; i >= 0; --i) {
     const double near = *std::max_element(
-        sizes.begin() + i, sizes.begin() + std::min(i + readout.reach, std::ssize(sizes)));
+        sizes.begin() + i, sizes.begin() + std::min<int64_t>(i + readout.reach, std::ssize(sizes)));
     if (lit(near)) size = near;
     table.allowed[i] =
         static_cast<float>(std::max(readout.tolerance * size, readout.least_allowed));
