@@ -22,9 +22,10 @@ std::vector<BenchRow> BenchOptions::Rows(const Config& config) const {
   for (const auto& [context, planted] : columns) {
     for (const RowKind kind : std::set(kinds.begin(), kinds.end())) {
       if (kind == RowKind::kAgent && planted) continue;
+      const BenchRow plain{{kind, 0, context, planted}};
       const auto add_each = [&](const std::vector<int64_t>& values, int64_t RowLabel::*field) {
         for (const int64_t value : std::set(values.begin(), values.end()))
-          rows.emplace_back(BenchRow{{kind, 0, context, planted}}).label.*field = value;
+          rows.emplace_back(plain).label.*field = value;
       };
       if (kind == RowKind::kBatch) {
         add_each(sequences, &RowLabel::sequences);

@@ -92,9 +92,10 @@ void TimedEngine::TimeBatch(const RunInput& input, const EngineTraits& traits, S
   sample.reused = sample.sequences * input.start;
   CheckCounts(input, sample);
   // The first comes last, so that its digest stays and its slot is selected.
-  for (auto one = inputs.rbegin(); one != inputs.rend(); ++one) {
-    engine_.Select(one->sequence);
-    Check(*one, traits, logits[one->sequence], sample);
+  std::ranges::reverse(inputs);
+  for (const RunInput& one : inputs) {
+    engine_.Select(one.sequence);
+    Check(one, traits, logits[one.sequence], sample);
   }
 }
 

@@ -30,7 +30,7 @@ TEST(TokenFile, FindsTheIdsInTablesAndInWhatPythonPrints) {
 }
 
 TEST(TokenFile, RefusesWhatCanBeReadInTwoWays) {
-  for (const auto& [text, cause] : std::vector<std::pair<std::string, std::string>>{
+  for (const auto& refused : std::vector<std::pair<std::string, std::string>>{
            {"5\n\"1,234\"", "line 2: '1,234' is ambiguous"},
            {"5;1,234", "ambiguous"},
            {"5\n1,234\n", "ambiguous"},
@@ -50,7 +50,7 @@ TEST(TokenFile, RefusesWhatCanBeReadInTwoWays) {
            {R"({"input_ids": [5, 2], "attention_mask": [1, 0]})", "padding"},
            {"{}", "no list"},
            {"input_ids\n\"[5, 6]\"\n\"[7, 8]\"", "give one sequence"}})
-    EXPECT_REFUSED(ParseTokens(text, "f", 2000), cause);
+    EXPECT_REFUSED(ParseTokens(refused.first, "f", 2000), refused.second);
 }
 
 TEST(TokenFile, NamesTheLineAndTheWord) {

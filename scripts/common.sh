@@ -66,14 +66,14 @@ need_conda() {
 }
 
 need_toolchain() {
-  local wanted=(g++ cmake ninja-build pkgconf libboost-context-dev libcli11-dev libfmt-dev
+  local toolchain=(g++ cmake ninja-build pkgconf libboost-context-dev libcli11-dev libfmt-dev
     libgmock-dev libgtest-dev libhdf5-dev libhwy-dev libutf8proc-dev libxxhash-dev nlohmann-json3-dev)
   if [[ $packages == apt && -z ${LOCKSTEP_PACKAGES:-} ]] && ! can_use_apt &&
-    [[ $(missing_packages "${wanted[@]}") ]]; then
+    [[ $(missing_packages "${toolchain[@]}") ]]; then
     packages=conda
   fi
   if [[ $packages == conda ]]; then need_conda; fi
-  need "${wanted[@]}"
+  need "${toolchain[@]}"
 }
 
 # need_for TARGET PACKAGES: the target is built only if CMake has seen those.

@@ -63,7 +63,7 @@ void EverySize(const ScheduleSettings& settings, CaseBuilder& b) {
     StepTogether(b, members, size <= 4 ? 3 : 1);
     // Twice, so that each changes its place at either parity.
     for (int turn = 0; turn < 2; ++turn) {
-      std::ranges::rotate(members, members.begin() + 1);
+      std::rotate(members.begin(), members.begin() + 1, members.end());
       StepTogether(b, members);
     }
   }
@@ -103,7 +103,7 @@ void GrowingNeighbours(const ScheduleSettings& settings, CaseBuilder& b) {
     StepTogether(b, all, 4);
   }
   for (int turn = 0; turn < 6; ++turn) {
-    std::ranges::rotate(all, all.begin() + 1);
+    std::rotate(all.begin(), all.begin() + 1, all.end());
     StepTogether(b, all);
   }
   // The long ones take each end of the largest batch.

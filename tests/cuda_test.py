@@ -26,7 +26,7 @@ def test_no_kernel_spills_a_register():
 @pytest.mark.skipif(not LOG.exists(), reason="built without the CUDA Toolkit")
 def test_products_load_the_next_weights_before_they_multiply():
     ptx = (ROOT / "build/nvcc/entrances.compute_80.ptx").read_text()
-    products = [kernel for kernel in ptx.split(".entry ")[1:] if "Tiled" in kernel.partition("(")[0]]
+    products = [text for text in ptx.split(".entry ")[1:] if "Tiled" in text.partition("(")[0]]
     assert len(products) == 4
     for kernel in products:
         loads, multiplies, _ = kernel.split("bar.sync")[1].partition("fma.rn.f32")

@@ -32,16 +32,16 @@ class Lookup {
       const StoreIndex::ByTokens& children = index_.Children(
           chain_.ParentAt(page), [&](const EntryName& name) { return TokensIn(name); });
       const auto place = children.lower_bound({{rest.begin(), rest.end()}, {}});
-      const std::ranges::subrange near(std::ranges::prev(place, kMostNeighbours, children.begin()),
-                                       std::ranges::next(place, kMostNeighbours, children.end()));
+      const auto first = std::ranges::prev(place, kMostNeighbours, children.begin());
+      const auto last = std::ranges::next(place, kMostNeighbours, children.end());
       const auto lcp_of = [&](const std::vector<int32_t>& tokens) {
         return page * kPageTokens + (std::ranges::mismatch(rest, tokens).in1 - rest.begin());
       };
-      for (const auto& [tokens, name] : near)
-        match.lcp = std::max<int64_t>(match.lcp, lcp_of(tokens));
+      for (auto near = first; near != last; ++near)
+        match.lcp = std::max<int64_t>(match.lcp, lcp_of(near->first));
       std::vector<EntryName> nearest;
-      for (const auto& [tokens, name] : near) {
-        if (match.lcp > 0 && lcp_of(tokens) == match.lcp) nearest.push_back(name);
+      for (auto near = first; near != last; ++near) {
+        if (match.lcp > 0 && lcp_of(near->first) == match.lcp) nearest.push_back(near->second);
       }
       match.old = FarthestEnd(nearest);
     }

@@ -277,8 +277,10 @@ HWY_NOINLINE void ScoreKeysWith(std::span<const QueryGroup> heads, const KeyTile
 
 HWY_INLINE void ScoreKeys(std::span<const QueryGroup> heads, const KeyTile tile, int64_t first,
                           int64_t count) {
-  (tile.vnni ? ScoreKeysWith<HWY_TARGET == HWY_AVX3> : ScoreKeysWith<false>)(heads, tile, first,
-                                                                             count);
+#if HWY_TARGET == HWY_AVX3
+  if (tile.vnni) return ScoreKeysWith<true>(heads, tile, first, count);
+#endif
+  ScoreKeysWith<false>(heads, tile, first, count);
 }
 
 }  // namespace lockstep::cpu::HWY_NAMESPACE

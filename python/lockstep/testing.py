@@ -29,7 +29,7 @@ def check(
     """
     __tracebackhide__ = True
     program = program or _installed_program()
-    command = engine if isinstance(engine, str) else shlex.join(map(os.fspath, engine))
+    command = engine if isinstance(engine, str) else shlex.join(map(str, engine))
     folder = Path(out or tempfile.mkdtemp(prefix="lockstep-check-"))
     result = subprocess.run(
         [program, "check", "--engine", command, "--out", folder, *map(str, flags)],

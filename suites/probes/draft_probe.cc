@@ -248,7 +248,7 @@ class DraftComparison {
     double worst = 0;
     // True if this is the first value that is wrong.
     const auto note = [&](double value, double right, double allowed, const Location& location) {
-      const double nearness = std::isfinite(value) ? std::abs(value - right) / allowed : kInfinity;
+      const double nearness = std::isfinite(value) ? std::abs(value - right) / allowed : HUGE_VAL;
       const bool first = worst <= 1 && nearness > 1;
       worst = std::max(worst, std::min(nearness, 1e9));
       if (!first) return false;

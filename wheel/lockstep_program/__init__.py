@@ -10,4 +10,4 @@ def main() -> None:
     program = Path(__file__).parent / "bin/lockstep"
     os.environ.setdefault("LOCKSTEP_PYTHON", sys.executable)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and the program would too.
-    os.execv(program, [program, *sys.argv[1:]])
+    os.execv(program, [str(program), *sys.argv[1:]])

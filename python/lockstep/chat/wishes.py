@@ -98,7 +98,8 @@ def take_openai(body: Body) -> Wishes:
 
 
 def _name_of(tool: Body) -> object:
-    return function.get("name") if isinstance(function := tool.get("function"), dict) else None
+    described = tool.get("function")
+    return described.get("name") if isinstance(described, dict) else None
 
 
 def _keep_allowed_tools(body: Body, allowed: object) -> None:
