@@ -11,6 +11,12 @@
 namespace lockstep::cli {
 namespace {
 
+std::tm LocalTime(std::time_t time) {
+  std::tm local{};
+  localtime_r(&time, &local);
+  return local;
+}
+
 struct StoreFlags {
   std::string dir;
   bool all = false;
@@ -39,7 +45,7 @@ Verdict ListStore(const StoreFolder& folder) {
     } catch (const InputError&) {
       // fsck says why.
     }
-    const std::tm used = fmt::localtime(facts.used_ns / 1'000'000'000);
+    const std::tm used = LocalTime(facts.used_ns / 1'000'000'000);
     by_use.insert({facts.used_ns,
                    {std::string(Name(name.kind)), WithCommas(name.end), ByteSize(facts.bytes),
                     fmt::format("{:%F %T}", used), model, Hex(name.key)}});

@@ -302,7 +302,9 @@ class Position {
         score(b * c_.candidate_block_size, c_.candidate_block_size);
     } else {
       constexpr int64_t kRun = 4096;  // Any length gives the same scores; this one stays in cache.
-      for (int64_t first = 0; first < visible; first += kRun) score(first, kRun);
+      // A tap keeps the runs on one thread, as they then share `magnitude`.
+      const int64_t terms = tap_ == nullptr ? kRun * c_.index_heads * c_.index_dim / 16 : 0;
+      ForEachOutput(DivideUp(visible, kRun), terms, [&](int64_t run) { score(run * kRun, kRun); });
     }
     SeeScores(scores, magnitude);
     return scores;

@@ -163,15 +163,16 @@ struct HeldGroup {
   HWY_INLINE Vec WholeDots(const KeyGroup& keys) const {
 #if HWY_TARGET == HWY_AVX3
     if constexpr (kVnni) {
-      auto whole = correction;
+      // Two chains, as each step waits for the one before.
+      std::array wholes = {correction, hn::Zero(kI32)};
 #pragma GCC unroll 8
       for (size_t w = 0; w < kWords; ++w) {
         // Highway 1.0.3 has no such operation, so the compiler is not told of it.
         asm("vpdpbusd %2, %1, %0"
-            : "+v"(whole.raw)
+            : "+v"(wholes[w % 2].raw)
             : "v"(hn::Load(kU32, keys.words[w].data()).raw), "v"(words[w].raw));
       }
-      return hn::ConvertTo(kF, whole);
+      return hn::ConvertTo(kF, hn::Add(wholes[0], wholes[1]));
     }
 #endif
     const auto product = [&](size_t w) HWY_ATTR {

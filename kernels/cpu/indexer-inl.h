@@ -17,7 +17,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::cpu::HWY_NAMESPACE {
 
-inline constexpr int64_t kQueryBatch = 64;
+inline constexpr int64_t kQueryBatch = 256;
 // Scores are looked through this many at a time.
 inline constexpr int64_t kSpan = 64;
 
