@@ -46,6 +46,11 @@ std::vector<Field> RopeGroups(const Field& text, const char* kind, bool with_uns
     if (!text.Has(key)) continue;
     const Field group = text[key];
     if (group.Has(kind)) groups.push_back(group[kind]);
+    for (const auto& member : group.Members()) {
+      if (group.Has(kind) && member.first != "main" && member.first != "compress" &&
+          member.first != "rope_type" && member.first != "rope_theta")
+        group[member.first].Reject("beside main and compress, this setting is not supported");
+    }
     if (with_unsplit && !group.Has("main") && !group.Has("compress")) groups.push_back(group);
   }
   return groups;
@@ -90,6 +95,10 @@ Field TextSettings(const Field& root) {
     DemandFixed(root["quantization_config"], Json::parse(kFixedQuantisation));
   Field text = root.Has("text_config") ? root["text_config"] : root;
   for (const Field& parent : {root, text}) DemandFixed(parent, Json::parse(kFixedSettings));
+  for (const char* const key : {"rope_scaling", "rope_parameters", "rope_theta"}) {
+    if (root.Has(key) && (!text.Has(key) || text[key].json() != root[key].json()))
+      root[key].Reject("beside text_config it has no clear meaning; put it in there");
+  }
   return text;
 }
 

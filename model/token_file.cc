@@ -33,7 +33,8 @@ int32_t ParseToken(std::string_view word, const std::string& source, int64_t lin
   if (word.find_first_not_of("0123456789.eE+-") != std::string_view::npos || *end != '\0' ||
       value != std::floor(value) ||
       (grouped && word.find_first_of("eE") == std::string_view::npos)) {
-    Refuse("{}: line {}: '{}' is not a token id", source, line, Excerpt(word, 40));
+    Refuse("{}: line {}: '{}' is not a token id{}", source, line, Excerpt(word, 40),
+           line == 1 ? "; a header must name the column token_id, and have rows below it" : "");
   }
   if (value < 0 || value >= static_cast<double>(vocab)) {
     Refuse("{}: line {}: token {} is outside the vocabulary, 0 to {}", source, line,

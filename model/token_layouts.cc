@@ -16,6 +16,10 @@ using Part = std::string_view;  // Of the text.
 using TableRow = std::vector<Part>;
 constexpr size_t kNowhere = Part::npos;
 constexpr Part kBlanks = " \t\r\n";
+constexpr Part kPadded = "attention_mask marks some ids as padding; tokenise without padding";
+constexpr Part kNumbered =
+    "the first column may be ids, or may number the rows; save a CSV with a header such as "
+    "position,token_id, or put the ids in [ ]";
 // Of a column or a key. Of several, the first counts.
 constexpr std::array<Part, 11> kNamesOfIds = {
     "input_ids", "input_id", "token_ids", "token_id", "tokenid", "prompt_token_ids",
@@ -37,6 +41,26 @@ bool HasThousands(Part part, Part separator) {
          part.size() == at + separator.size() + 3 && IsDigits(part.substr(at + separator.size()));
 }
 
+bool HasOneIdToARow(Part list) {
+  for (size_t end = list.find(']'); end != kNowhere; end = list.find(']', end + 1)) {
+    const size_t start = list.find_last_of("[]", end - 1);
+    if (list[start] == '[' && !IsDigits(Stripped(list.substr(start + 1, end - start - 1), kBlanks)))
+      return false;
+  }
+  return true;
+}
+
+// As 0, 0.0 or false do.
+bool HoldsZero(Part items) {
+  for (size_t start = 0, end = 0; start < items.size(); start = end + 1) {
+    end = std::min(items.find_first_of(" ,[]\"\r\n", start), items.size());
+    const Part item = items.substr(start, end - start);
+    if (!item.empty() && (item.front() == '0' || item.front() == 'f' || item.front() == 'F'))
+      return true;
+  }
+  return false;
+}
+
 class IdFinder {
  public:
   IdFinder(Part text, const std::string& source) : text_(text), source_(source) {}
@@ -50,12 +74,14 @@ class IdFinder {
     for (const Part call : {"tensor(", "array(", "Array(", "torch.tensor(", "np.array("}) {
       if (body.starts_with(call)) return Keeping({OnlyList(body)});
     }
+    if (body.starts_with('[') && body.find(']') != kNowhere) RefuseAllButOneList(body);
     if (body.empty() || body.front() == '[') return std::string(text_);
     // A tab may end an empty first cell.
     size_t start = body.data() - text_.data();
     while (start > 0 && text_[start - 1] == '\t') --start;
     body = text_.substr(start);
     if (const auto column = IdsOfTable(body)) return Keeping(*column);
+    RefusePrintedTable(body);
     RefuseThousands(body);
     return std::string(text_);
   }
@@ -86,8 +112,7 @@ class IdFinder {
       const Part list = part.substr(0, i + 1);
       if (list.find("...") != kNowhere)
         RefuseAt(list, "the printed list leaves ids out with '...'; print its .tolist()");
-      const Part first_row = Stripped(list.substr(0, list.find(']')), "[ \r\n");
-      if (list.find('[', list.find(']')) != kNowhere && !IsDigits(first_row))
+      if (list.find('[', list.find(']')) != kNowhere && !HasOneIdToARow(list))
         RefuseAt(list, "it holds a batch of several sequences; give one of them");
       return list;
     }
@@ -100,6 +125,15 @@ class IdFinder {
     const Part rest = part.substr(list.data() + list.size() - part.data());
     if (rest.find('[') != kNowhere) RefuseAt(rest, "it holds several lists; give one of them");
     return list;
+  }
+
+  void RefuseAllButOneList(Part body) const {
+    const Part list = ListIn(body);
+    const Part rest = body.substr(list.size(), body.find('#', list.size()) - list.size());
+    if (rest.find_first_of("0123456789") != kNowhere)
+      RefuseAt(
+          rest,
+          "more numbers follow the list, as in a batch or in what R prints; give one list of ids");
   }
 
   std::optional<Part> ListOfKey(Part body, Part key) const {
@@ -119,12 +153,17 @@ class IdFinder {
 
   Part IdsOfDictionary(Part body) const {
     const std::optional<Part> mask = ListOfKey(body, "attention_mask");
-    if (mask && mask->find_first_of("0fF") != kNowhere && mask->find("1.0") == kNowhere)
-      RefuseAt(*mask, "attention_mask marks some ids as padding; tokenise without padding");
+    if (mask && HoldsZero(*mask)) RefuseAt(*mask, kPadded);
+    std::optional<Part> found;
     for (const Part name : kNamesOfIds) {
-      if (const std::optional<Part> list = ListOfKey(body, name)) return *list;
+      const std::optional<Part> list = ListOfKey(body, name);
+      if (!list || list->find_first_of("\"'") != kNowhere) continue;  // That has the tokens' texts.
+      if (found && *found != *list)
+        RefuseAt(*list, "the object has several lists of ids; give one of them");
+      found = list;
     }
-    RefuseAt(body, "the object has no list under input_ids, token_ids or tokens");
+    if (!found) RefuseAt(body, "the object has no list under input_ids, token_ids or tokens");
+    return *found;
   }
 
   // Without empty rows. Cells keep their quotes.
@@ -137,6 +176,7 @@ class IdFinder {
       if (quoted || (c != separator && c != '\n' && c != '\r')) continue;
       rows.back().push_back(Stripped(body.substr(start, i - start), " "));
       start = i + 1;
+      if (separator == ' ' && rows.back().back().empty()) rows.back().pop_back();
       if (c == separator) continue;
       const bool empty =
           std::ranges::all_of(rows.back(), &Part::empty) || rows.back()[0].starts_with("# ");
@@ -146,15 +186,28 @@ class IdFinder {
     return rows;
   }
 
-  static std::optional<size_t> NamedColumn(const TableRow& header) {
-    for (const Part name : kNamesOfIds) {
-      for (size_t i = 0; i < header.size(); ++i) {
-        std::string cell = Lowercase(std::string(Stripped(header[i], "\" ")));
-        std::ranges::replace(cell, ' ', '_');
-        if (cell == name) return i;
-      }
+  static std::optional<size_t> ColumnNamed(const TableRow& header, Part name) {
+    for (size_t i = 0; i < header.size(); ++i) {
+      std::string cell = Lowercase(std::string(Stripped(header[i], "\" ")));
+      std::ranges::replace(cell, ' ', '_');
+      if (cell == name) return i;
     }
     return std::nullopt;
+  }
+
+  static bool NumbersRows(const std::vector<Part>& cells) {
+    return cells.size() > 1 && (CountsFrom(cells, 0) || CountsFrom(cells, 1));
+  }
+
+  // As pandas and R print one, with blanks between the cells and perhaps a shorter header.
+  void RefusePrintedTable(Part body) const {
+    const std::vector<TableRow> rows = RowsOf(body, ' ');
+    std::vector<Part> firsts;
+    for (const TableRow& row : rows) {
+      if (row.size() > 1) firsts.push_back(row[0]);
+    }
+    if (rows.size() > 2 && firsts.size() + 1 >= rows.size() && NumbersRows(firsts))
+      RefuseAt(firsts[0], kNumbered);
   }
 
   static bool CountsFrom(const std::vector<Part>& cells, size_t first) {
@@ -182,8 +235,14 @@ class IdFinder {
       }
       return cells;
     };
-    if (const std::optional<size_t> named = NamedColumn(header))
-      return OneSequence(column(*named, 1));
+    if (const std::optional<size_t> mask = ColumnNamed(header, "attention_mask")) {
+      if (std::ranges::any_of(column(*mask, 1), HoldsZero)) RefuseAt(line, kPadded);
+    }
+    for (const Part name : kNamesOfIds) {
+      const std::optional<size_t> named = ColumnNamed(header, name);
+      if (named && !(name == "id" && header.size() > 1 && NumbersRows(column(*named, 1))))
+        return OneSequence(column(*named, 1));
+    }
     if (header.size() < 2 ||
         std::ranges::any_of(rows, [&](const TableRow& row) { return row.size() != header.size(); }))
       return std::nullopt;
@@ -199,17 +258,18 @@ class IdFinder {
       RefuseAt(line,
                "this may be ids, or a header that numbers the columns; save the table without one, "
                "or put the ids in [ ]");
-    if (rows.size() > 2 && IsDigits(corner) &&
-        (CountsFrom(column(0, 0), 0) || CountsFrom(column(0, 0), 1)))
-      RefuseAt(line,
-               "the first column may be ids, or may number the rows; add a header such as "
-               "position,token_id, or put the ids in [ ]");
+    if (rows.size() < 3 || !IsDigits(corner)) return std::nullopt;
+    if (NumbersRows(column(0, 0))) RefuseAt(line, kNumbered);
+    if (header.size() == 2 &&
+        std::ranges::all_of(rows, [](const TableRow& row) { return row[1] == "0"; }))
+      RefuseAt(line, "the comma may be a decimal one; save the ids as whole numbers");
     return std::nullopt;
   }
 
   // A cell may hold a whole list, if it is the only one.
   std::vector<Part> OneSequence(std::vector<Part> cells) const {
     for (const Part cell : cells) {
+      if (cell.empty()) RefuseAt(cell, "the row has no token id");
       if (cells.size() > 1 && Stripped(cell, "\" ").find_first_of(", ") != kNowhere)
         RefuseAt(cell, fmt::format("the cell '{}' is not one token id; give one sequence",
                                    Excerpt(cell, 40)));

@@ -2,7 +2,7 @@
 
 Each round prefills the same tokens in one feed (last logits only), decodes step by step, and then
 feeds blocks of 6 with all logits. The engines take turns, and each is given its best round.
-llama.cpp runs with bfloat16 and with Q8_0 weights, each with flash attention and without.
+llama.cpp runs with its usual weights, bfloat16 and Q8_0, each with flash attention and without.
 
 In the very rounds that were timed, lockstep's logits must equal the reference's. The others round
 in their own way, so they must have its top token at least half as often as its other revision has.
@@ -60,8 +60,9 @@ def llama_commands(context: int) -> dict[str, list[list[str]]]:
         str(context),
     ]
     return {
-        f"llama.cpp, {name}": [[*adapter, *weights, "-fa", flash] for flash in ("on", "off")]
-        for name, weights in (("BF16", []), ("Q8_0", ["--quantize", "Q8_0"]))
+        f"llama.cpp, {weights}": [[*adapter, *flags, "-fa", flash] for flash in ("on", "off")]
+        for weights in ("auto", "bf16", "q8_0")
+        for flags in [[] if weights == "auto" else [f"--converter-flags=--outtype {weights}"]]
     }
 
 
@@ -98,7 +99,7 @@ def main() -> int:
     parser.add_argument("--model", default="wide", help="a checkpoint folder, or a preset")
     parser.add_argument("--tokens", type=int, default=256)
     parser.add_argument("--steps", type=int, default=16)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--threads", type=int, nargs="+", default=sorted({1, os.cpu_count() or 1}))
     parser.add_argument("--also", action="append", default=[], metavar="CMD", help="an engine")
     parser.add_argument("--no-llama", action="store_true", help="leave llama.cpp out")
@@ -138,7 +139,8 @@ def main() -> int:
                     for command in commands
                 ]
                 for name, client in clients * options.rounds:
-                    rounds[name].append(play(client, phases, out))
+                    # Twice, as the others may have pushed its weights out of memory.
+                    rounds[name] += [play(client, phases, out) for _ in range(2)]
             print(f"{f'tok/s, threads: {threads}':40}" + "".join(f"{p:>12}  ratio" for p in PHASES))
             all_right &= print_rows(rounds, expected, least)
     print("PASS" if all_right else "FAIL: an engine's logits are not the reference's")

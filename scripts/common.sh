@@ -81,7 +81,10 @@ need_for() {
   need "${@:2}"
   grep -qs "$1" "$root/build/build.ninja" || rm -f "$root/build/build.ninja"
 }
-need_baselines() { need_for lockstep_speed libbenchmark-dev libopenblas-dev; }
+need_baselines() {
+  [[ $packages == apt ]] || pkg-config --exists benchmark openblas || die "this needs Google Benchmark and OpenBLAS"
+  need_for lockstep_speed libbenchmark-dev libopenblas-dev
+}
 # Without it, the tests that start ranks are skipped.
 need_mpi() { if [[ $packages == apt ]] && can_use_apt; then need_for lockstep-mpi libopenmpi-dev openmpi-bin; fi; }
 

@@ -316,7 +316,11 @@ def test_a_last_message_of_the_assistant_is_continued(scripted):
         reply = scripted.anthropic.messages.create(**begun, thinking={"type": thinking})
         assert [block.text for block in reply.content if block.type == "text"] == [" there."]
         assert prompt_text(scripted).endswith("</think>Hi")
-    assert scripted.openai.chat.completions.create(**begun).choices[0].message.content == " there."
+    scripted.say("\n\n42}")
+    as_json = {"response_format": {"type": "json_object"}}
+    begun["messages"][0] = {"role": "user", "content": "Some json"}
+    reply = scripted.openai.chat.completions.create(**begun, **as_json)
+    assert reply.choices[0].message.content == "\n\n42}"
     assert prompt_text(scripted).endswith("</think>Hi")
 
 

@@ -9,7 +9,22 @@ from lockstep.chat.model import Model
 from lockstep.chat.settings import Setup
 
 SPECIAL = [recipe.SpecialToken.Bos.default_str(), "</think>", "<|EOT|>"]
-PARTS = ["the", " word", " Grüße", "  ", "\n", " 12345", "'s", ".", " 模型", "\r\n", "\t", *SPECIAL]
+PARTS = [
+    "the",
+    " word",
+    " Grüße",
+    "  ",
+    "\n",
+    " 12345",
+    "7",
+    "\u3002",
+    "'s",
+    ".",
+    " 模型",
+    "\r\n",
+    "\t",
+    *SPECIAL,
+]
 
 
 def test_pieces_give_the_vendors_tokens(tokenizer, monkeypatch):

@@ -176,7 +176,7 @@ void Lookups(const Knobs& user) {
         const Stopwatch stopwatch;
         const PromptResult result = sequence.Prompt(text(hit == 1 ? i : entries + i));
         seconds[hit].push_back(stopwatch.seconds());
-        Require(result.reused == 5 * hit, "a lookup went wrong");
+        Require((result.reused == 5) == (hit == 1), "a lookup went wrong");
       }
     }
     for (std::vector<double>& times : seconds) std::ranges::sort(times);

@@ -94,7 +94,8 @@ std::shared_ptr<const Checkpoint> Rank::Open(const Path& folder, int64_t first, 
   for (const SafetensorsFile& file : checkpoint->files()) identity += file.file().identity();
   if (identity == kept_.identity) return kept_.checkpoint;
   const int64_t bytes = WeightBytesOfRank(checkpoint->config(), 1, end - first);
-  if (bytes >= kept_.bytes)
+  // Other experts of the same weights must not come on top of those.
+  if (bytes >= kept_.bytes || kept_.checkpoint->folder() == folder)
     kept_ = {identity, bytes, checkpoint, DeviceWeights::Of(checkpoint, knobs)};
   return checkpoint;
 }

@@ -30,9 +30,10 @@ def convert(
     conversation = _amended(request.conversation, wishes, schemas, dialect.answer_schema(body))
     parsing = request.parsing_options
     parsing.starts_in_tool_calls = conversation.tool_choice == "required"
-    if wishes.continues and conversation.thinking_mode:
+    if wishes.continues:
+        parsing.parse_json_output = False  # It would blank all that comes before an opening brace.
         stages = recipe.ThinkingInitialStage
-        answered = conversation.messages[-1].content
+        answered = conversation.messages[-1].content or not conversation.thinking_mode
         stage = stages.ContentContinuation if answered else stages.ReasoningContinuation
         parsing.thinking_initial_stage = stage
     return request, conversation, parsing
@@ -79,7 +80,7 @@ def _amended(
             for t in tools
         ]
 
-    must_call = wishes.must_call and old.tools and not old.thinking_mode and not wishes.continues
+    must_call = wishes.must_call and old.tools and not old.thinking_mode
     if not (schemas or answer is not None or must_call or wishes.continues):
         return old
     messages = [
@@ -89,10 +90,14 @@ def _amended(
         for m in old.messages
     ]
     if wishes.continues:
-        if old.tool_choice == "required":
+        if old.tool_choice == "required" or wishes.must_call:
             raise ChatError("tool_choice: cannot force a call in a message that is continued")
-        last = messages[-1]
-        messages[-1] = recipe.AssistantMessage(last.content, last.reasoning_content, prefix=True)
+        begun: list[recipe.Message] = []
+        while messages and messages[-1].role == "assistant":
+            begun.insert(0, messages.pop())
+        text = "".join(message.content for message in begun)
+        thought = "".join(message.reasoning_content or "" for message in begun)
+        messages.append(recipe.AssistantMessage(text, thought or None, prefix=True))
     return recipe.Conversation(
         messages,
         thinking_mode=old.thinking_mode,

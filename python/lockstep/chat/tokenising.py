@@ -11,8 +11,9 @@ PIECE_CHARACTERS = 1 << 14
 MOST_TOKENS_KEPT = 1 << 23
 # What an entry takes besides its tokens, counted in tokens.
 ENTRY_TOKENS = 64
-# Where a tokenizer is likely to part a text anyway: before the space between two words.
-BETWEEN_WORDS = re.compile(r"(?<=[^\W\d_])(?= [^\W\d_])")
+# Where a tokenizer is likely to part a text anyway: after a letter, and before a digit, a line's
+# end, the space of another word or a Chinese full stop.
+BETWEEN_WORDS = re.compile(r"(?<=[^\W\d_])(?=[0-9\n\u3002\uff0c]| [^\W\d_])")
 
 # Tokenising takes over a hundred times the memory of its text. A long piece has a turn of its own,
 # so that short ones never wait for it.
@@ -54,7 +55,7 @@ class PiecewiseEncoder:
         with _SHORT_TURNS if len(piece) < 4 * PIECE_CHARACTERS else _LONG_TURN:
             tokens = array("i", self._encode(piece))
         with self._lock:
-            if self._kept.setdefault(key, tokens) is tokens:
+            if len(tokens) < MOST_TOKENS_KEPT // 4 and self._kept.setdefault(key, tokens) is tokens:
                 self._size += len(tokens) + ENTRY_TOKENS
             while self._size > MOST_TOKENS_KEPT:
                 self._size -= len(self._kept.popitem(last=False)[1]) + ENTRY_TOKENS

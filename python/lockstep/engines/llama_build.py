@@ -104,7 +104,8 @@ class LlamaBuild:
         program = self._built("llama-quantize", "llama-quantize")
 
         def quantise_to(path: Path) -> None:
-            if error := _run(program, converted, path, kind):
+            # The converter keeps fp8 and fp4 weights as they are, which counts as quantised.
+            if error := _run(program, "--allow-requantize", converted, path, kind):
                 if "invalid ftype" in error:
                     unusable(f"--quantize {kind}: {error}. llama-quantize --help lists the types")
                 raise RefusedError(f"llama-quantize refuses it ({error}); change --quantize")
