@@ -32,6 +32,7 @@ def model(lockstep):
     return lambda function, *options: adapter("cacheless", f"my_model:{function}", *options)
 
 
+@pytest.mark.full
 def test_it_gets_whole_texts_and_the_verdict_says_so(lockstep, model):
     report = check(lockstep, model("load", "--max-context", 2000), "--suites", "window,capacity")
     assert {case["block"] for case in report["cases"]} == {"whole", "odd length"}

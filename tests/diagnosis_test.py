@@ -10,11 +10,11 @@ from peer_variants import HONEST
 BUGS = WRONG | REPORTED
 # These fail in the first checkpoints, and so within seconds.
 QUICK = [
-    *("route-scale-off", "naive-softplus", "bias-in-bf16", "scale-truncated", "sinks-read-as-bf16"),
+    *("route-scale-off", "scale-truncated", "sinks-read-as-bf16"),
     *("shared-expert-unclamped", "shared-expert-per-rank", "one-visible-count"),
     *("yarn-in-window-layers", "norm-epsilon", "mix-without-2", "window-short", "engram-border"),
     *("scores-3-percent", "one-pick-less", "candidates-ignored", "nineteen-sinkhorn-rounds"),
-    *("fixed-tail", "recapture-writes-slot-zero", "ratio2-capacity", "wrapped-window-lost"),
+    *("fixed-tail", "wrapped-window-lost"),
 ]
 # Those of our own faults that show through the protocol.
 PLANTED = {
@@ -74,6 +74,7 @@ def test_the_default_check_names_a_planted_fault(lockstep, fault):
     assert_named(report, *PLANTED[fault])
 
 
+@pytest.mark.full
 def test_what_follows_from_a_failure_names_no_mechanism(lockstep):
     report = check(
         lockstep, variant("mix-without-2"), "--suites", "window,rows", "--blocks", 1, status=1
@@ -94,11 +95,13 @@ def test_correct_engines_pass(lockstep, name, seed):
     check(lockstep, variant(name), "--seed", seed, *(["--contexts", "2k"] if seed == 2 else []))
 
 
+@pytest.mark.full
 def test_no_rounding_at_all_stays_within_every_tolerance(lockstep):
     report = check(lockstep, variant("float"), "--suites", "cold", "--seed", 3)
     assert 0.2 < max(case.get("nearness", 0) for case in report["cases"]) < 0.85
 
 
+@pytest.mark.full
 def test_the_least_engine_is_checked_for_state_and_reach(lockstep):
     suites = ("window", "candidates", "capacity")
     report = check(lockstep, variant("least"), "--contexts", "1k", "--suites", ",".join(suites))

@@ -40,6 +40,7 @@ def has_skeleton(shape):
     )
 
 
+@pytest.mark.full
 def test_the_default_check_opens_few_checkpoints_of_the_released_kind(lockstep, tmp_path):
     log = tmp_path / "requests"
     engine = proxy(lockstep, "--log", log, "--least-layers", 3)
