@@ -1,7 +1,6 @@
 """`lockstep serve` on a free loopback port, for benchmarks and tests."""
 
 import json
-import os
 import subprocess
 import time
 import urllib.request
@@ -52,5 +51,7 @@ class ChatServer:
         (child,) = "".join(path.read_text() for path in tasks.glob("*/children")).split()
         return int(child)
 
-    def engine_threads(self) -> int:
-        return len(os.listdir(f"/proc/{self.engine()}/task"))
+    def engine_is_idle(self) -> bool:
+        """Whether all threads of the worker sleep."""
+        threads = Path(f"/proc/{self.engine()}/task").glob("*/stat")
+        return all(") S " in thread.read_text() for thread in threads)

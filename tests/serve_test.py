@@ -146,10 +146,9 @@ def test_eight_at_once_get_what_they_would_alone_while_others_hang_up(lockstep, 
     assert len(set(alone.values())) == 5
     with lockstep.serve("--tokenizer", tokenizer) as server, ThreadPoolExecutor(8) as pool:
         assert whole(server, 6) == alone[6]
-        idle_threads = server.engine_threads()
         together = [pool.submit(whole if n in alone else hang_up, server, n) for n in range(8)]
         assert [job.result() for job in together] == [alone.get(n) for n in range(8)]
-        wait_until(lambda: server.requests() == 0 and server.engine_threads() == idle_threads)
+        wait_until(lambda: server.requests() == 0 and server.engine_is_idle())
         assert "total=90" not in server.log.read_text()  # The long prefill never came to its end.
 
         os.kill(server.engine(), signal.SIGKILL)

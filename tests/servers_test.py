@@ -16,6 +16,14 @@ from protocol_client import Client, RefusedError
 
 STAND_IN = Path(__file__).with_name("stand_in_server.py")
 SHORT = ("--contexts", "1k")
+# Holds back the replies to `generate` until no more come, and then writes them at once.
+IN_BURSTS = """
+import os, select
+while held := os.read(0, 1 << 20):
+    while b'"finish"' in held and select.select([0], [], [], 0.5)[0]:
+        held += os.read(0, 1 << 20)
+    os.write(1, held)
+"""
 
 
 def own_server(lockstep, *options):
@@ -47,6 +55,12 @@ def test_our_own_server_passes_and_its_reuse_is_reported(lockstep):
     reused = sum(prompt["reused"] for case in report["cases"] for prompt in case.get("prompts", ()))
     assert reused > 1000
     assert any(f"reused {reused:,} of" in note for note in report["notes"])
+
+
+def test_replies_that_come_at_once_hold_up_no_later_request(lockstep):
+    engine = f"{own_server(lockstep)} | {shlex.join([sys.executable, '-c', IN_BURSTS])}"
+    report = check(lockstep, engine, "--suites", "batch", *SHORT)
+    assert any("start and end at different times" in case["name"] for case in report["cases"])
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,8 @@ def try_prefix(lockstep, prefix, tokenizer):
     assert (prefix / "share/doc/lockstep/LICENSE").read_text() == (ROOT / "LICENSE").read_text()
     assert not list(prefix.rglob("*_test.*"))
     assert (prefix / "include/lockstep_adapter.h").exists()
-    assert {path.stem for path in (prefix / "include/lockstep/base").iterdir()} == {*MOVED_HEADERS}
+    installed = {path.stem for path in (prefix / "include/lockstep/base").iterdir()}
+    assert installed == {*MOVED_HEADERS, "device_limits", "system"}
     assert f"pass {prefix}/share/lockstep/golden/data/toy.h5" in lockstep("golden", "verify").stdout
     text = ("generate", "Hello", "--max-tokens", "5", "--tokenizer", tokenizer, "--python")
     assert lockstep(*text, sys.executable).stdout.strip()

@@ -168,6 +168,7 @@ void Process::Exchange(std::string_view request, double seconds,
                        const std::function<void()>& waiting) {
   WakingClock clock;
   responsive_ = false;
+  unsent_ += request;
   for (int64_t bytes = 0; !TakeReply(is_reply);) {
     if (out_ < 0) Ended();
     if (bytes > kMaxBytesPerRequest) {
@@ -181,7 +182,7 @@ void Process::Exchange(std::string_view request, double seconds,
                                     bytes > 1 << 20 ? ", and floods its output" : "", seconds));
     }
     std::array<pollfd, 3> streams = {
-        {{request.empty() ? -1 : in_, POLLOUT, 0}, {out_, POLLIN, 0}, {err_, POLLIN, 0}}};
+        {{unsent_.empty() ? -1 : in_, POLLOUT, 0}, {out_, POLLIN, 0}, {err_, POLLIN, 0}}};
     siginfo_t exit{};
     // What it started may hold its output open after its own end.
     if (poll(streams.data(), streams.size(), 100) == 0 &&
@@ -191,8 +192,8 @@ void Process::Exchange(std::string_view request, double seconds,
     if (signals_.Came()) throw Interrupted();
     waiting();
     if (streams[0].revents != 0) {
-      const ssize_t sent = write(in_, request.data(), request.size());
-      request.remove_prefix(sent >= 0 ? sent : errno == EAGAIN ? 0 : request.size());
+      const ssize_t sent = write(in_, unsent_.data(), unsent_.size());
+      unsent_.erase(0, sent >= 0 ? sent : errno == EAGAIN ? 0 : unsent_.size());
     }
     bytes += Drain(err_, nullptr) + Drain(out_, &unread_);
   }

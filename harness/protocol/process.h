@@ -76,6 +76,7 @@ class Process final : public Peer {
   pid_t pid_ = 0;
   pid_t group_ = 0;  // Only where orphans cannot be adopted, and must be found by this.
   int in_ = -1, out_ = -1, err_ = -1;
+  std::string unsent_;  // The reply to an earlier request may come before a later one is sent.
   std::string unread_;
   bool responsive_ = true;
   int64_t earlier_kills_ = OutOfMemoryKills();

@@ -60,7 +60,7 @@ class Worker:
             yield message
         finally:
             if not call.answered.done():
-                process.ask("cancel", target=call.id)
+                process.cancel(call)
 
     async def _running(self) -> "_Process":
         async with self._starting:
@@ -101,6 +101,7 @@ def _check_facts(facts: Message) -> None:
 class _Call:
     def __init__(self, number: int) -> None:
         self.id = number
+        self.abandoned = False  # Nobody reads its messages.
         self.messages: asyncio.Queue[Message] = asyncio.Queue()
         self.answered: asyncio.Future[None] = asyncio.Future()
 
@@ -134,6 +135,10 @@ class _Process:
         self._fail_calls_if_ended()
         return call
 
+    def cancel(self, call: _Call) -> None:
+        call.abandoned = True
+        self.ask("cancel", target=call.id).abandoned = True
+
     async def stop(self, cause: str) -> None:
         self._end(cause, 503)
         await asyncio.wait([self._reader], timeout=5)
@@ -148,7 +153,7 @@ class _Process:
             await asyncio.wait_for(self._process.wait(), 1)
         if self.alive:
             cause = f"the engine ended with status {self._process.returncode}"
-            if not self._calls:
+            if all(call.abandoned for call in self._calls.values()):
                 log(f"[serve] {cause}")
             self._end(cause + ", and without an answer", 500)
 
