@@ -44,6 +44,8 @@ endif()
 if(LOCKSTEP_SANITIZE)
   set(CMAKE_CXX_FLAGS_RELEASE "-O1 -g1")
   add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
+  # AddressSanitizer reports the accesses that these would, and they make the code twice as large.
+  add_compile_options(-fno-sanitize=null,object-size,pointer-overflow)
   add_link_options(-fsanitize=address,undefined)
 endif()
 
@@ -138,6 +140,11 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # The reference's loops are plain, and rely on the compiler for their speed.
   target_compile_options(lockstep_reference PRIVATE -fvect-cost-model=dynamic)
   target_compile_options(lockstep_model PRIVATE -fvect-cost-model=dynamic)
+endif()
+if(LOCKSTEP_SANITIZE)
+  # With these, each vector operation would keep its operands in memory.
+  set_property(SOURCE kernels/cpu/kernels.cc APPEND PROPERTY COMPILE_OPTIONS
+               -fno-sanitize=alignment,vptr -fno-sanitize-address-use-after-scope)
 endif()
 
 file(RELATIVE_PATH data_from_bin ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_DATADIR}/lockstep)

@@ -128,9 +128,9 @@ class Json {
 
   int64_t Integer() const {
     int64_t value = 0;
-    const char* const end = text_.data() + text_.size();
-    const std::from_chars_result read = std::from_chars(text_.data(), end, value);
-    Demand(read.ec == std::errc() && read.ptr == end, "the request lacks a whole number");
+    const auto [end, error] = std::from_chars(text_.data(), text_.data() + text_.size(), value);
+    Demand(error == std::errc() && end == text_.data() + text_.size(),
+           "the request lacks a whole number");
     return value;
   }
 

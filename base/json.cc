@@ -76,6 +76,7 @@ Field Field::Item(size_t index) const {
 std::vector<Field> Field::Items() const {
   if (!json_->is_array()) Reject("must be a list");
   std::vector<Field> items;
+  items.reserve(json_->size());
   for (size_t i = 0; i < json_->size(); ++i) items.push_back(Item(i));
   return items;
 }

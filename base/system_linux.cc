@@ -129,13 +129,13 @@ std::multimap<pid_t, pid_t> FamilyTree() {
   std::multimap<pid_t, pid_t> tree;
   std::error_code gone;
   for (const auto& entry : std::filesystem::directory_iterator("/proc", gone)) {
-    const pid_t pid = std::atoi(entry.path().filename().c_str());
+    const auto pid = static_cast<pid_t>(std::strtol(entry.path().filename().c_str(), nullptr, 10));
     std::string stat;
     if (pid > 0) std::getline(std::ifstream(entry.path() / "stat"), stat, '\0');
     // After the name come a letter and the parent.
     const size_t name_end = stat.rfind(')');
     if (name_end != std::string::npos && name_end + 4 < stat.size())
-      tree.emplace(std::atoi(&stat[name_end + 4]), pid);
+      tree.emplace(std::strtol(&stat[name_end + 4], nullptr, 10), pid);
   }
   return tree;
 }

@@ -18,6 +18,7 @@ BenchReport RunBench(const Model& model, Launcher& launcher, const EngineCommand
     }
   }
   std::vector<BenchRow*> rows;
+  rows.reserve(report.rows.size());
   for (BenchRow& row : report.rows) rows.push_back(&row);
   options.RequireWhatWasNamed(rows);
   sampler.Describe(engine_command, report);

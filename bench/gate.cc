@@ -62,6 +62,7 @@ GateReport RunGate(const Model& model, Launcher& launcher, const GateOptions& ga
   }
   TakePairs(report, sampler, gate, options.repeats);
   std::vector<BenchRow*> rows;
+  rows.reserve(report.rows.size());
   for (GateRow& row : report.rows) rows.push_back(&row.candidate);
   options.RequireWhatWasNamed(rows);
   sampler.Describe(gate.candidate, report);

@@ -104,9 +104,9 @@ void StoredReport::Adopt(BenchOptions& options) const {
     if (row.label.kind == RowKind::kBatch) sequences.push_back(row.label.sequences);
     if (row.label.kind == RowKind::kSpeculative) percents.push_back(row.label.acceptance_percent);
   }
-  if (!blocks.empty()) options.blocks = blocks;
-  if (!sequences.empty()) options.sequences = sequences;
-  if (!percents.empty()) options.acceptance_percents = percents;
+  if (!blocks.empty()) options.blocks = std::move(blocks);
+  if (!sequences.empty()) options.sequences = std::move(sequences);
+  if (!percents.empty()) options.acceptance_percents = std::move(percents);
 }
 
 void StoredReport::DemandSame(const Digest& fingerprint, Revision revision,

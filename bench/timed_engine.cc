@@ -318,9 +318,8 @@ void TimedEngine::TimeSnapshot(const RunInput& input, const EngineTraits& traits
   remove_all(path);
   save();
   std::vector<double> times;
-  for (double spent = 0;
-       spent < kSnapshotSeconds && times.size() < 5 && sample.outcome == Outcome::kRight;
-       spent += times.back()) {
+  double spent = 0;
+  while (spent < kSnapshotSeconds && times.size() < 5 && sample.outcome == Outcome::kRight) {
     if (saving) {
       restore();
       remove_all(path);
@@ -328,7 +327,7 @@ void TimedEngine::TimeSnapshot(const RunInput& input, const EngineTraits& traits
     }
     Dirty(input, traits);
     saving ? restore() : Time(sample, restore);
-    times.push_back(sample.seconds);
+    spent += times.emplace_back(sample.seconds);
     if (engine_.position() != input.start) {
       MarkWrong(sample, fmt::format("its snapshot of {} tokens is restored at position {}",
                                     WithCommas(input.start), WithCommas(engine_.position())));

@@ -15,6 +15,7 @@ void BenchFlags::Add(CLI::App& app, const std::string& repeats_help) {
   app.add_option("--fault", fault, "Plant this fault in the engine; see 'faults --list'")
       ->excludes(engine.Add(app));
   std::vector<std::string> usual;
+  usual.reserve(options.kinds.size());
   for (const RowKind kind : options.kinds) usual.emplace_back(Name(kind));
   app.add_option("--rows", rows, fmt::format("What to time; {} by default", fmt::join(usual, ",")))
       ->delimiter(',')

@@ -72,8 +72,7 @@ void Scheduler::Impl::StartSteps() {
   }
   for (Job* const job : JobsWhere(std::not_fn(&ReplyTask::in_prompt))) {
     const size_t i = std::ranges::find(drafting, job) - drafting.begin();
-    Attempt({job},
-            [&] { job->task->StartStep(i < drafts.size() ? std::move(drafts[i]) : Draft()); });
+    Attempt({job}, [&] { job->task->StartStep(i < drafts.size() ? drafts[i] : Draft()); });
   }
 }
 

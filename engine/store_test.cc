@@ -221,9 +221,9 @@ TEST_F(StoreTest, SurvivesAWriterKilledAt200SeededPoints) {
   knobs_.anchor_stride = 101;
   knobs_.guard_tokens = 20;
   knobs_.prefix_cache_gb = 2e-4;
-  std::vector<Tokens> prompts;
   // More than the budget holds, so the writer always has something to write and to evict.
-  for (uint64_t i = 0; i < 40; ++i) prompts.push_back(Branch(SomeTokens(950), 950, 1300, i));
+  std::vector<Tokens> prompts(40);
+  for (size_t i = 0; i < prompts.size(); ++i) prompts[i] = Branch(SomeTokens(950), 950, 1300, i);
   Random random(3);
   int64_t drafts = 0;
   for (int point = 0; point < 200; ++point) {

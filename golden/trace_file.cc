@@ -93,7 +93,7 @@ void ReadAttribute(hid_t file, const std::string& name, const Checked& ok, Trace
   if (H5Tget_class(*type) != H5T_STRING || H5Sget_simple_extent_npoints(*space) != 1) return;
   if (ok(H5Tis_variable_str(*type)) > 0) {
     char* text = nullptr;
-    ok(H5Aread(*attribute, *type, &text));
+    ok(H5Aread(*attribute, *type, static_cast<void*>(&text)));
     const std::unique_ptr<void, herr_t (*)(void*)> owner(text, H5free_memory);
     trace.attributes[name] = text == nullptr ? "" : text;
   } else {

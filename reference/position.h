@@ -274,6 +274,7 @@ class Position {
     const History<Real>& keys = OfSource(PieceKind::kIndexKeys);
     const Vec heads = RotHeads(B::Lin(w.wq_b, qr), c_.index_dim);
     std::vector<History<Real>> queries;
+    queries.reserve(c_.index_heads);
     for (int64_t i = 0; i < c_.index_heads; ++i)
       queries.push_back(keys.QueryOf(B::Part(heads, i, c_.index_dim)));
     Vec head_weights = B::Lin(w.weights_proj, x);

@@ -39,11 +39,11 @@ std::string TableMarkdown(const Table& table) {
   text += "\n" + rule + "\n";
   for (std::vector<Cell> row : table.rows) {
     row.resize(table.header.size());
-    text += "|";
+    text += '|';
     for (const Cell& cell : row)
       text +=
           fmt::format(" {0}{1}{0} |", cell.tone == Tone::kBad ? "**" : "", MarkdownText(cell.text));
-    text += "\n";
+    text += '\n';
   }
   return text;
 }

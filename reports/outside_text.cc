@@ -67,7 +67,7 @@ std::string OutsideGridText(const CheckReport& report) {
     text += fmt::format("{}, {}:", lines[1][0], lines[1][1]);
     for (size_t i = 2; i < lines[1].size(); ++i)
       text += fmt::format("{} {} {}", i > 2 ? "," : "", lines[0][i], lines[1][i]);
-    text += "\n";
+    text += '\n';
   }
   return text;
 }

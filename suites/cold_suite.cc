@@ -20,7 +20,7 @@ std::vector<Case> ColdCases(const Scope& scope) {
   };
   const auto with = [&](auto Knobs::*field, auto value) {
     Knobs knobs = scope.knobs;
-    knobs.*field = value;
+    knobs.*field = std::move(value);
     return knobs;
   };
   // The other knobs get a shorter run.

@@ -16,6 +16,7 @@ struct NamedItem {
 
 std::vector<NamedItem> NamedItems(const CheckOptions& options, const Coverage& coverage) {
   std::vector<NamedItem> items;
+  items.reserve(options.suites.size());
   for (const std::string& suite : options.suites)
     items.push_back(
         {"--suites", suite, [&](const CaseResult& c) { return coverage.of_suite(c, suite); }});

@@ -111,6 +111,7 @@ def test_bfloat16_weights_hold_the_same_values(lockstep):
     check(lockstep, variant("published"), "--weights", "bfloat16", "--suites", "mixing,noise")
 
 
+@pytest.mark.full
 def test_an_engines_own_tests_can_use_the_probes(lockstep):
     lockstep("probes", "--out", "probes", "--contexts", "1k")
     folder = lockstep.folder / "probes"

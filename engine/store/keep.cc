@@ -64,6 +64,7 @@ bool KeepEntry(const StoreFolder& folder, StoreIndex& index, std::mutex& index_m
   const int64_t end = state.position();
   const Chain chain(request.owner, request.prompt.first(end));
   std::vector<EntryName> needed;
+  needed.reserve(end / kPageTokens + 1);
   for (int64_t page = 0; page < end / kPageTokens; ++page) needed.push_back(chain.Page(page));
   const EntryName leaf = needed.emplace_back(chain.NameOf(kind, end));
   const Listing& listing = index.listing();

@@ -98,6 +98,7 @@ inline void Run(const op::Product& o, Extensions extensions, ThreadPool& pool) {
   if (o.y.count == 0) return;
   const int64_t outputs = o.weight.rows / o.groups;
   std::vector<ProductTask> products;
+  products.reserve(o.groups);
   for (int64_t g = 0; g < o.groups; ++g) {
     products.push_back({&o.weight, g * outputs, o.round,
                         o.x.Columns(g * o.weight.cols, o.weight.cols), nullptr,

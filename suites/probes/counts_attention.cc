@@ -233,6 +233,7 @@ class CountsAttention {
 
   void WirePicks(Range row, Range markers, Range wishes, Range outputs) {
     std::vector<int64_t> wished;
+    wished.reserve(wishes.count);
     std::vector<int64_t> low;
     for (int64_t i = 0; i < wishes.count; ++i)
       wished.push_back(builder_.QueryChannel({{wishes[i], 1}}));

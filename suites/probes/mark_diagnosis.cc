@@ -103,15 +103,15 @@ std::string WindowOverManyRows(const Evidence& evidence, const MarkTokens& marks
 // In a ring of W slots, a rejected row lies over the one W positions before it.
 bool ShowsRejectedRows(const Evidence& evidence, const MarkTokens& marks) {
   const int64_t window = evidence.config.window;
-  return !evidence.rejected.empty() && AllShowMarks(evidence, [&](const ObservedRow& row,
-                                                                  const Readout& /*readout*/,
-                                                                  const MarkVisitor& visit) {
-    for (int64_t p = std::max<int64_t>(row.position - window + 1, 0); p <= row.position; ++p) {
-      const int64_t over = p + window - row.block_start;
-      const bool replaced = p < row.block_start && over < std::ssize(evidence.rejected);
-      visit(marks.WindowMark(replaced ? evidence.rejected[over] : evidence.text[p]));
-    }
-  });
+  if (evidence.rejected.empty()) return false;
+  return AllShowMarks(
+      evidence, [&](const ObservedRow& row, const Readout& /*readout*/, const MarkVisitor& visit) {
+        for (int64_t p = std::max<int64_t>(row.position - window + 1, 0); p <= row.position; ++p) {
+          const int64_t over = p + window - row.block_start;
+          const bool replaced = p < row.block_start && over < std::ssize(evidence.rejected);
+          visit(marks.WindowMark(replaced ? evidence.rejected[over] : evidence.text[p]));
+        }
+      });
 }
 
 std::string WindowAtOneRow(const Evidence& evidence, const MarkTokens& marks) {

@@ -42,6 +42,7 @@ class PickWiring {
         wishes_(builder.Inputs(2 * kPickMarkers)) {
     const int64_t one = builder.QueryChannel({{one_.first, 1}});
     std::vector<int64_t> wishes;
+    wishes.reserve(wishes_.count);
     for (int64_t i = 0; i < wishes_.count; ++i)
       wishes.push_back(builder.QueryChannel({{wishes_[i], 1}}));
     for (const int64_t n : builder.Layers(IsIndexSource)) {

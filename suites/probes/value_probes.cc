@@ -88,6 +88,7 @@ ValueProbes::ValueProbes(ProbeBuilder& builder, const std::function<TokenValues(
     }
   }
   std::vector<int64_t> queries;
+  queries.reserve(query_.count);
   for (int64_t i = 0; i < query_.count; ++i)
     queries.push_back(builder.QueryChannel({{query_[i], 1}}));
   builder.StartFamily();

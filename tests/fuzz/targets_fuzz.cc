@@ -11,7 +11,7 @@
 namespace lockstep {
 namespace {
 
-const Path& Holding(const Path& path, std::string_view content) {
+Path Holding(const Path& path, std::string_view content) {
   OverwrittenFile(path).Write({BytesOf(content)});
   return path;
 }

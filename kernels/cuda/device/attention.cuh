@@ -31,6 +31,7 @@ struct Sight {
     part = Block() % args.parts;
     first_head = Block() / args.parts % groups * args.heads_each;
     heads = static_cast<int>(std::min(args.heads_each, o.sinks.cols - first_head));
+    if (heads > kAttendHeads) __builtin_unreachable();
     q = o.heads[query] + first_head * width;
     scores = args.scores.From(query * o.sinks.cols + first_head);
     window = o.window[o.begin[query]];

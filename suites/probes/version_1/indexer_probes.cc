@@ -87,6 +87,7 @@ void AskForWishes(Design& design, int64_t n, int32_t shift) {
 // `kinds` has an entry for each row. Tokens get their wishes at random.
 std::vector<int32_t> WishText(const std::vector<int32_t>& kinds, int64_t ratio, Random& random) {
   std::vector<int32_t> text;
+  text.reserve(kinds.size() * ratio);
   for (int64_t p = 0; p < std::ssize(kinds) * ratio; ++p) {
     text.push_back(kinds[p / ratio] + kRowKinds * static_cast<int32_t>(random.Below(kWishes)));
   }
