@@ -31,7 +31,6 @@ struct Sight {
     part = Block() % args.parts;
     first_head = Block() / args.parts % groups * args.heads_each;
     heads = static_cast<int>(std::min(args.heads_each, o.sinks.cols - first_head));
-    if (heads > kAttendHeads) __builtin_unreachable();
     q = o.heads[query] + first_head * width;
     scores = args.scores.From(query * o.sinks.cols + first_head);
     window = o.window[o.begin[query]];
@@ -74,7 +73,8 @@ __device__ inline void Do(const ScoreRows& args) {
     for (int64_t k = 0; k < s.width; k += kGroup) {
       for (int t = warp; t < kScoreRowsThreads && first + t < s.rows; t += kWarps)
         tile[t][lane] = s.Value(first + t, k + lane);
-      for (int h = warp; h < s.heads; h += kWarps) queries[h][lane] = s.q[h * s.width + k + lane];
+      for (int h = warp; h < kAttendHeads && h < s.heads; h += kWarps)
+        queries[h][lane] = s.q[h * s.width + k + lane];
       __syncthreads();
 #pragma unroll
       for (int h = 0; h < kAttendHeads; ++h) {
