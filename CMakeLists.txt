@@ -47,6 +47,7 @@ if(LOCKSTEP_SANITIZE)
   # AddressSanitizer reports the accesses that these would, and they make the code twice as large.
   add_compile_options(-fno-sanitize=null,object-size,pointer-overflow)
   add_link_options(-fsanitize=address,undefined)
+  set_property(SOURCE kernels/cuda/sim/grid_test.cc PROPERTY COMPILE_DEFINITIONS LOCKSTEP_SANITIZE)
 endif()
 
 if(LOCKSTEP_FUZZ)

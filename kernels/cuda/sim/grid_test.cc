@@ -53,7 +53,7 @@ TEST(SimulatorDeathTest, ADivergentBarrierOrShuffle) {
   EXPECT_DEATH(sim::RunGrid(1, 32, false, half_a_warp), "divergent shuffle");
 }
 
-#ifdef __SANITIZE_ADDRESS__
+#ifdef LOCKSTEP_SANITIZE
 TEST(SimulatorDeathTest, AWritePastTheLastRowOrPastSharedMemory) {
   const auto memory = ReserveHostMemory(1 << 20);
   memory->Commit(24);
