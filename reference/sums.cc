@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <cmath>
+#include <cstring>
 #include <future>
 
 #include "base/system.h"
@@ -45,38 +46,49 @@ Real StridedDot(std::span<const Real> a, std::span<const Real> b) {
   return Folded(partial);
 }
 
-// The value of a code of so many bits. It is arithmetic, because compilers do not vectorise tables.
-// Where the exponent is 0, there is no leading 1, and the step is that of the exponent 1.
+// The value of the code in the top `kBits` bits. It is arithmetic, because compilers do not
+// vectorise tables. Where the exponent is 0, there is no leading 1, and the step is that of the
+// exponent 1.
 template <int kBits, int kMantissaBits, int kBias>
-float ValueOf(uint32_t code) {
+float ValueOf(uint32_t top) {
   constexpr float kLeastNormal = 2.F / (1 << kBias);
-  const uint32_t magnitude = code % (1 << (kBits - 1));
-  const auto if_normal =
-      std::bit_cast<float>((magnitude << (23 - kMantissaBits)) + ((127 - kBias) << 23));
+  constexpr uint32_t kMagnitude = ((1 << (kBits - 1)) - 1) << (23 - kMantissaBits);
+  const uint32_t magnitude = top >> (9 - kBits + kMantissaBits) & kMagnitude;
+  const auto if_normal = std::bit_cast<float>(magnitude + ((127 - kBias) << 23));
   const float if_subnormal = std::fma(2.F, if_normal, -kLeastNormal);
   const auto size =
       std::min(std::bit_cast<int32_t>(if_normal), std::bit_cast<int32_t>(if_subnormal));
-  return std::bit_cast<float>(size | (code << (32 - kBits) & 0x80000000));
+  return std::bit_cast<float>(size | (top & 0x80000000));
 }
 
-// For a row that is not of float32, and whose columns are whole runs of whole groups.
+float Fp4Dot(const uint8_t* __restrict bytes, const uint8_t* scales, std::span<const float> x) {
+  std::array<float, kStrides> partial{};
+  for (size_t first = 0; first < x.size(); first += kStrides) {
+    const float scale = kE8m0[scales[first / kGroup]];
+    uint32_t low = 0, high = 0;  // Eight codes each.
+    std::memcpy(&low, bytes + first / 2, sizeof(low));
+    std::memcpy(&high, bytes + first / 2 + sizeof(low), sizeof(high));
+#pragma GCC unroll 1
+    for (uint32_t i = 0; i < kStrides; ++i) {
+      const float value = ValueOf<4, 1, 1>((i < 8 ? low : high) << (28 - i % 8 * 4));
+      partial[i] = std::fma(value * scale, x[first + i], partial[i]);
+    }
+  }
+  return Folded(partial);
+}
+
+// For a row of fp8 or bfloat16, whose columns are whole runs of whole groups.
 template <Format kFormat, size_t kRun>
 float PackedDot(const uint8_t* __restrict bytes, const uint8_t* scales, std::span<const float> x) {
   std::array<float, kStrides> partial{};
   std::array<uint8_t, kRun> largest{};  // Of e4m3's magnitudes, of which 0x7F is NaN.
   for (size_t first = 0; first < x.size(); first += kRun) {
     std::array<float, kRun> values;
-    if constexpr (kFormat == Format::kFp4) {
-      std::array<uint16_t, kRun / 2> pairs;
-      for (size_t i = 0; i < kRun / 2; ++i)
-        pairs[i] = (bytes[first / 2 + i] | bytes[first / 2 + i] << 4) & 0x0F0F;
-      const auto codes = std::bit_cast<std::array<uint8_t, kRun>>(pairs);
-      for (size_t i = 0; i < kRun; ++i) values[i] = ValueOf<4, 1, 1>(codes[i]);
-    } else if constexpr (kFormat == Format::kBf16) {
+    if constexpr (kFormat == Format::kBf16) {
       for (size_t i = 0; i < kRun; ++i) values[i] = DecodeBf16(bytes + 2 * (first + i));
     } else {
       for (size_t i = 0; i < kRun; ++i) {
-        values[i] = ValueOf<8, 3, 7>(bytes[first + i]);
+        values[i] = ValueOf<8, 3, 7>(uint32_t{bytes[first + i]} << 24);
         largest[i] = std::max<uint8_t>(largest[i], bytes[first + i] & 0x7F);
       }
     }
@@ -97,7 +109,7 @@ template <size_t kRun>
 float PackedDot(const Matrix& w, int64_t row, std::span<const float> x) {
   const uint8_t* const bytes = w.RowValues(row);
   if (w.format == Format::kBf16) return PackedDot<Format::kBf16, kRun>(bytes, nullptr, x);
-  if (w.format == Format::kFp4) return PackedDot<Format::kFp4, kRun>(bytes, w.RowScales(row), x);
+  if (w.format == Format::kFp4) return Fp4Dot(bytes, w.RowScales(row), x);
   return PackedDot<Format::kFp8, kRun>(bytes, w.RowScales(row), x);
 }
 
@@ -137,7 +149,8 @@ void ForEachOutput(int64_t count, int64_t terms, const std::function<void(int64_
   static const int64_t cores = AvailableCores();
   const int64_t threads = std::clamp<int64_t>(2 * count * terms / kLeastTermsForThreads, 1, cores);
   const auto run_share = [&](int64_t share) {
-    for (int64_t i = count * share / threads; i < count * (share + 1) / threads; ++i) compute(i);
+    const int64_t end = count * (share + 1) / threads;
+    for (int64_t i = count * share / threads; i < end; ++i) compute(i);
   };
   std::vector<std::future<void>> others;
   for (int64_t share = 1; share < threads; ++share) others.push_back(std::async(run_share, share));

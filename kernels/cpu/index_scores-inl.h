@@ -240,7 +240,7 @@ HWY_NOINLINE void UnpackKeys(const op::PackedIn keys, int64_t count, const RowOf
 }
 
 // Adds one group to the head's dot products. After its last group, adds the head to the scores.
-template <bool kVnni, bool kFirst, bool kLast>
+template <bool kVnni, bool kFirstHead, bool kFirst, bool kLast>
 HWY_INLINE void ScoreGroup(const QueryGroup& query, const KeyGroup* keys, int64_t count,
                            float* dots, float* scores) {
   const HeldGroup held(query);
@@ -251,29 +251,37 @@ HWY_INLINE void ScoreGroup(const QueryGroup& query, const KeyGroup* keys, int64_
   for (int64_t j = 0; j < count; j += kLanes, ++keys) {
     const Vec dot = Fma(held.WholeDots<kVnni>(*keys), hn::Mul(Load(keys->scales.data()), unit),
                         kFirst ? hn::Zero(kF) : Load(dots + j));
-    kLast ? Store(Fma(weight, hn::Max(dot, hn::Zero(kF)), Load(scores + j)), scores + j)
+    const Vec before = kFirstHead ? hn::Zero(kF) : Load(scores + j);
+    kLast ? Store(Fma(weight, hn::Max(dot, hn::Zero(kF)), before), scores + j)
           : Store(dot, dots + j);
   }
+}
+
+template <bool kVnni, bool kFirstHead>
+HWY_INLINE void ScoreHead(const QueryGroup* query, const KeyTile tile, int64_t first,
+                          int64_t count) {
+  float* const scores = tile.scores + first;
+  const int64_t last = tile.groups - 1;
+  const auto keys = [&](int64_t g) { return tile.Run(g) + first / kLanes; };
+  if (last == 0)
+    return ScoreGroup<kVnni, kFirstHead, true, true>(*query, keys(0), count, tile.dots, scores);
+  ScoreGroup<kVnni, kFirstHead, true, false>(*query, keys(0), count, tile.dots, scores);
+  for (int64_t g = 1; g < last; ++g)
+    ScoreGroup<kVnni, kFirstHead, false, false>(query[g], keys(g), count, tile.dots, scores);
+  ScoreGroup<kVnni, kFirstHead, false, true>(query[last], keys(last), count, tile.dots, scores);
 }
 
 // Gives the tile the scores, from these heads, of `count` keys from `first` on, in whole vectors.
 template <bool kVnni>
 HWY_NOINLINE void ScoreKeysWith(std::span<const QueryGroup> heads, const KeyTile tile,
                                 int64_t first, int64_t count) {
-  float* const scores = tile.scores + first;
-  for (int64_t j = 0; j < count; j += kLanes) Store(hn::Zero(kF), scores + j);
-  const int64_t last = tile.groups - 1;
-  for (auto query = heads.begin(); query != heads.end(); query += tile.groups) {
-    const auto keys = [&](int64_t g) { return tile.Run(g) + first / kLanes; };
-    if (last == 0) {
-      ScoreGroup<kVnni, true, true>(*query, keys(0), count, tile.dots, scores);
-      continue;
-    }
-    ScoreGroup<kVnni, true, false>(*query, keys(0), count, tile.dots, scores);
-    for (int64_t g = 1; g < last; ++g)
-      ScoreGroup<kVnni, false, false>(query[g], keys(g), count, tile.dots, scores);
-    ScoreGroup<kVnni, false, true>(query[last], keys(last), count, tile.dots, scores);
+  if (heads.empty()) {
+    std::fill_n(tile.scores + first, RoundUp(count, kLanes), 0.F);
+    return;
   }
+  ScoreHead<kVnni, true>(heads.data(), tile, first, count);
+  for (int64_t i = tile.groups; i < std::ssize(heads); i += tile.groups)
+    ScoreHead<kVnni, false>(&heads[i], tile, first, count);
 }
 
 HWY_INLINE void ScoreKeys(std::span<const QueryGroup> heads, const KeyTile tile, int64_t first,
