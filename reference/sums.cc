@@ -31,86 +31,85 @@ Real Folded(std::array<Real, kStrides> partial) {
   return partial[0];
 }
 
-template <typename Real>
-Real StridedDot(std::span<const Real> a, std::span<const Real> b) {
+// a(i) gives the first factor of term i.
+template <typename Real, typename A>
+Real StridedDot(const A& a, std::span<const Real> b) {
   std::array<Real, kStrides> partial{};
   size_t first = 0;
-  for (; first + kStrides <= a.size(); first += kStrides) {
+  for (; first + kStrides <= b.size(); first += kStrides) {
 #pragma GCC unroll 1  // Unrolled early, it is not vectorised.
     for (size_t i = 0; i < kStrides; ++i)
-      partial[i] = std::fma(a[first + i], b[first + i], partial[i]);
+      partial[i] = std::fma(a(first + i), b[first + i], partial[i]);
   }
-  for (size_t i = 0; first + i < a.size(); ++i) {
-    partial[i] = std::fma(a[first + i], b[first + i], partial[i]);
+  for (size_t i = 0; first + i < b.size(); ++i) {
+    partial[i] = std::fma(a(first + i), b[first + i], partial[i]);
   }
   return Folded(partial);
 }
 
-// The value of the code in the top `kBits` bits. It is arithmetic, because compilers do not
-// vectorise tables. Where the exponent is 0, there is no leading 1, and the step is that of the
-// exponent 1.
-template <int kBits, int kMantissaBits, int kBias>
-float ValueOf(uint32_t top) {
-  constexpr float kLeastNormal = 2.F / (1 << kBias);
-  constexpr uint32_t kMagnitude = ((1 << (kBits - 1)) - 1) << (23 - kMantissaBits);
-  const uint32_t magnitude = top >> (9 - kBits + kMantissaBits) & kMagnitude;
-  const auto if_normal = std::bit_cast<float>(magnitude + ((127 - kBias) << 23));
-  const float if_subnormal = std::fma(2.F, if_normal, -kLeastNormal);
-  const auto size =
-      std::min(std::bit_cast<int32_t>(if_normal), std::bit_cast<int32_t>(if_subnormal));
-  return std::bit_cast<float>(size | (top & 0x80000000));
+float Bf16Dot(const uint8_t* bytes, std::span<const float> x) {
+  const auto weight = [bytes](size_t i) {
+    uint16_t code = 0;
+    std::memcpy(&code, bytes + i * sizeof(code), sizeof(code));
+    return std::bit_cast<float>(uint32_t{code} << 16);
+  };
+  return StridedDot(weight, x);
 }
 
-float Fp4Dot(const uint8_t* __restrict bytes, const uint8_t* scales, std::span<const float> x) {
+// Each of these holds the next 16 codes of a row. Compilers vectorise no table, so Bits(i) moves
+// code i to where a float has its sign, the low end of its exponent and the top of its mantissa.
+// That float times kFactor is the code's value.
+
+struct Fp8Codes {
+  static constexpr float kFactor = 0x1p120F;
+  std::array<uint32_t, 4> words;
+
+  uint32_t Bits(uint32_t i) const {
+    const auto [a, b, c, d] = words;
+    const uint32_t first = i < 8 ? a : c;
+    const uint32_t second = i < 8 ? b : d;
+    const uint32_t at_top = (i % 8 < 4 ? first : second) << (24 - i % 4 * 8);
+    return static_cast<int32_t>(at_top) >> 4 & 0x87F00000;
+  }
+};
+
+struct Fp4Codes {
+  static constexpr float kFactor = 0x1p125F;
+  std::array<uint32_t, 2> words;
+
+  uint32_t Bits(uint32_t i) const {
+    const auto [a, b] = words;
+    const int32_t moved = static_cast<int32_t>((i < 8 ? a : b) << (28 - i % 8 * 4)) >> 6;
+    // The sum doubles the float. The code of 0.5 is common, and would otherwise be a subnormal,
+    // which some CPUs are slow to multiply.
+    return (moved & 0x81C00000) + std::min(moved & 0x01C00000, 0x00800000);
+  }
+};
+
+// For a row of whole groups. The sum is not finite if a scale times kFactor overflows.
+template <typename Codes>
+float PackedDot(const uint8_t* bytes, const uint8_t* scales, std::span<const float> x) {
   std::array<float, kStrides> partial{};
-  for (size_t first = 0; first < x.size(); first += kStrides) {
-    const float scale = kE8m0[scales[first / kGroup]];
-    uint32_t low = 0, high = 0;  // Eight codes each.
-    std::memcpy(&low, bytes + first / 2, sizeof(low));
-    std::memcpy(&high, bytes + first / 2 + sizeof(low), sizeof(high));
+  for (size_t first = 0; first < x.size(); first += kGroup) {
+    const float scale = kE8m0[scales[first / kGroup]] * Codes::kFactor;
+#pragma GCC unroll 2
+    for (size_t k = 0; k < kGroup; k += kStrides, bytes += sizeof(Codes)) {
+      Codes codes;
+      std::memcpy(&codes, bytes, sizeof(codes));
 #pragma GCC unroll 1
-    for (uint32_t i = 0; i < kStrides; ++i) {
-      const float value = ValueOf<4, 1, 1>((i < 8 ? low : high) << (28 - i % 8 * 4));
-      partial[i] = std::fma(value * scale, x[first + i], partial[i]);
-    }
-  }
-  return Folded(partial);
-}
-
-// For a row of fp8 or bfloat16, whose columns are whole runs of whole groups.
-template <Format kFormat, size_t kRun>
-float PackedDot(const uint8_t* __restrict bytes, const uint8_t* scales, std::span<const float> x) {
-  std::array<float, kStrides> partial{};
-  std::array<uint8_t, kRun> largest{};  // Of e4m3's magnitudes, of which 0x7F is NaN.
-  for (size_t first = 0; first < x.size(); first += kRun) {
-    std::array<float, kRun> values;
-    if constexpr (kFormat == Format::kBf16) {
-      for (size_t i = 0; i < kRun; ++i) values[i] = DecodeBf16(bytes + 2 * (first + i));
-    } else {
-      for (size_t i = 0; i < kRun; ++i) {
-        values[i] = ValueOf<8, 3, 7>(uint32_t{bytes[first + i]} << 24);
-        largest[i] = std::max<uint8_t>(largest[i], bytes[first + i] & 0x7F);
+      for (uint32_t i = 0; i < kStrides; ++i) {
+        const float weight = std::bit_cast<float>(codes.Bits(i)) * scale;
+        partial[i] = std::fma(weight, x[first + k + i], partial[i]);
       }
     }
-#pragma GCC unroll 8
-    for (size_t k = 0; k < kRun; k += kStrides) {
-      const float scale = kFormat == Format::kBf16 ? 1 : kE8m0[scales[first / kGroup + k / kGroup]];
-#pragma GCC unroll 1
-      for (size_t i = 0; i < kStrides; ++i)
-        partial[i] = std::fma(values[k + i] * scale, x[first + k + i], partial[i]);
-    }
   }
-  uint8_t most = 0;
-  for (const uint8_t magnitude : largest) most = std::max(most, magnitude);
-  return most == 0x7F ? kNan : Folded(partial);
+  return Folded(partial);
 }
 
-template <size_t kRun>
-float PackedDot(const Matrix& w, int64_t row, std::span<const float> x) {
-  const uint8_t* const bytes = w.RowValues(row);
-  if (w.format == Format::kBf16) return PackedDot<Format::kBf16, kRun>(bytes, nullptr, x);
-  if (w.format == Format::kFp4) return Fp4Dot(bytes, w.RowScales(row), x);
-  return PackedDot<Format::kFp8, kRun>(bytes, w.RowScales(row), x);
+bool HasNan(std::span<const uint8_t> e4m3) {
+  uint8_t most = 0;
+  for (const uint8_t code : e4m3) most = std::max<uint8_t>(most, code & 0x7F);
+  return most == 0x7F;
 }
 
 template <typename Real>
@@ -130,17 +129,21 @@ void AddFour(std::array<int16_t, 4> q, std::array<const int8_t*, 4> k, std::span
 }  // namespace
 
 LOCKSTEP_ALSO_FOR_FMA float Dot(std::span<const float> a, std::span<const float> b) {
-  return StridedDot(a, b);
+  return StridedDot([a](size_t i) { return a[i]; }, b);
 }
 
 LOCKSTEP_ALSO_FOR_FMA double Dot(std::span<const double> a, std::span<const double> b) {
-  return StridedDot(a, b);
+  return StridedDot([a](size_t i) { return a[i]; }, b);
 }
 
 LOCKSTEP_ALSO_FOR_FMA float Dot(const Matrix& w, int64_t row, std::span<const float> x) {
   if (w.format == Format::kF32 || w.cols % kGroup != 0) return DotOfRow(w, row, x);
-  return w.cols % (4 * kGroup) == 0 ? PackedDot<4 * kGroup>(w, row, x)
-                                    : PackedDot<kGroup>(w, row, x);
+  const uint8_t* const bytes = w.RowValues(row);
+  if (w.format == Format::kBf16) return Bf16Dot(bytes, x);
+  const bool fp4 = w.format == Format::kFp4;
+  const float sum = fp4 ? PackedDot<Fp4Codes>(bytes, w.RowScales(row), x)
+                        : PackedDot<Fp8Codes>(bytes, w.RowScales(row), x);
+  return std::isfinite(sum) && (fp4 || !HasNan({bytes, x.size()})) ? sum : DotOfRow(w, row, x);
 }
 
 double Dot(const Matrix& w, int64_t row, std::span<const double> x) { return DotOfRow(w, row, x); }

@@ -8,20 +8,25 @@
 namespace lockstep::reference {
 namespace {
 
-TEST(ReferenceSums, EveryCodeHasItsValueInEveryColumn) {
+// The first scale is the smallest, an ordinary one, the largest that each format's fast loop
+// takes, the next after each, and NaN.
+TEST(ReferenceSums, EveryCodeHasItsValueInEveryColumnAtAnyScale) {
   for (const Format format : {Format::kBf16, Format::kFp8, Format::kFp4}) {
-    for (const int64_t cols : {96, 256}) {
-      const std::vector<uint8_t> scales = {120, 3, 200, 127, 0, 126, 130, 99};
-      for (int code = 0; code < 256; ++code) {
-        std::vector<uint8_t> values(2 * cols);
-        const Matrix w{format, 1, cols, values.data(), scales.data()};
-        values[code % w.row_bytes()] = code;
-        std::vector<float> x(cols), row(cols);
-        std::iota(x.begin(), x.end(), 1);
-        w.ReadRow(0, row);
-        const float expected = Dot(row, x);
-        EXPECT_TRUE(std::isnan(expected) ? std::isnan(Dot(w, 0, x)) : Dot(w, 0, x) == expected)
-            << code;
+    for (const uint8_t scale : {0, 120, 129, 130, 134, 135, 255}) {
+      const std::vector<uint8_t> scales = {scale, 126};
+      std::vector<float> x(2 * kGroup), row(x.size());
+      std::iota(x.begin(), x.end(), 1);
+      std::vector<uint8_t> values(2 * x.size());
+      const Matrix w{format, 1, std::ssize(x), values.data(), scales.data()};
+      for (int64_t at = 0; at < w.row_bytes(); ++at) {
+        for (int code = 0; code < 256; ++code) {
+          values[at] = code;
+          w.ReadRow(0, row);
+          const float expected = Dot(row, x);
+          ASSERT_TRUE(std::isnan(expected) ? std::isnan(Dot(w, 0, x)) : Dot(w, 0, x) == expected)
+              << "code " << code << " in byte " << at << ", with the scale " << int{scale};
+        }
+        values[at] = 0;
       }
     }
   }
