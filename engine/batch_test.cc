@@ -83,9 +83,9 @@ TEST(Batch, ARefusalChangesNoSequence) {
     engine.FeedBatch(std::array{BatchEntry{&first, tokens, Logits::kAll},
                                 BatchEntry{other, its_tokens, Logits::kAll}});
   };
-  EXPECT_REFUSED(beside(&first, tokens), "comes twice");
+  EXPECT_REFUSED(beside(&first, tokens), "entry 1: its sequence comes twice");
   EXPECT_REFUSED(beside(&foreign, tokens), "its own engine");
-  EXPECT_REFUSED(beside(&second, std::array{384}), "outside the vocabulary");
+  EXPECT_REFUSED(beside(&second, std::array{384}), "entry 1: token 384 at position 0 is outside");
   EXPECT_TRUE(first.ReadState() == before);
   EXPECT_EQ(second.position(), 0);
 }

@@ -35,11 +35,13 @@ std::vector<float> Sequence::Feed(std::span<const int32_t> tokens, Logits logits
 std::vector<std::vector<float>> Engine::FeedBatch(std::span<const BatchEntry> entries) const {
   std::set<const Sequence*> seen;
   for (const BatchEntry& entry : entries) {
+    const std::string name = fmt::format("entry {}", seen.size());
     if (entry.sequence == nullptr || entry.sequence->impl_->runtime != runtime_)
-      Refuse("a batch takes only sequences of its own engine");
-    if (!seen.insert(entry.sequence).second) Refuse("a sequence comes twice in the batch");
+      Refuse("{}: a batch takes only sequences of its own engine", name);
+    if (!seen.insert(entry.sequence).second)
+      Refuse("{}: its sequence comes twice in the batch", name);
     LiveState& state = entry.sequence->impl_->state;
-    CheckBlock(runtime_->config, state.position(), entry.tokens);
+    CheckBlock(runtime_->config, state.position(), entry.tokens, name);
     state.DemandWhole();
     state.Commit(state.position() + std::ssize(entry.tokens));
   }

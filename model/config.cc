@@ -245,4 +245,13 @@ void CheckBlock(const Config& config, int64_t position, std::span<const int32_t>
   }
 }
 
+void CheckBlock(const Config& config, int64_t position, std::span<const int32_t> tokens,
+                std::string_view whose) {
+  try {
+    CheckBlock(config, position, tokens);
+  } catch (const InputError& error) {
+    Refuse("{}: {}", whose, error.what());
+  }
+}
+
 }  // namespace lockstep

@@ -122,6 +122,9 @@ void CheckDraft(const Config& config, int64_t position, int32_t lead);
 
 // Throws an InputError unless `tokens` may follow `position` earlier ones.
 void CheckBlock(const Config& config, int64_t position, std::span<const int32_t> tokens);
+// Likewise, and the message begins with `whose`, such as "slot 3".
+void CheckBlock(const Config& config, int64_t position, std::span<const int32_t> tokens,
+                std::string_view whose);
 
 }  // namespace lockstep
 

@@ -87,6 +87,14 @@ def test_a_refusal_changes_no_sequence(lockstep, client):
     assert len(set(last_rows(0, 2))) == 1
 
 
+def test_the_worker_names_the_slot_whose_tokens_it_refuses(lockstep, tiny):
+    feeds = [{"slot": 0, "tokens": [1]}, {"slot": 1, "tokens": [10**6]}]
+    with Client([lockstep.program, "worker"], lockstep.environment) as engine:
+        engine.ask("open", protocol=1, model=str(tiny), slots=2)
+        with pytest.raises(RefusedError, match="slot 1: token 1000000 at position 0 is outside"):
+            engine.ask("batch", feeds=[feed | {"logits": "none"} for feed in feeds])
+
+
 def test_an_incomplete_draft_head_is_left_out_with_its_cause(lockstep, tiny):
     for impl in ("engine", "reference"):
         with lockstep.worker("--impl", impl) as worker:

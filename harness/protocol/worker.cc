@@ -291,7 +291,10 @@ class Worker {
     if (word == kLogitsWords.end()) request["logits"].Reject("must be all, last or none");
     SlotFeed feed{SlotIn(request), tokens, static_cast<Logits>(word - kLogitsWords.begin())};
     engine_.subject->Select(feed.slot);
-    CheckBlock(engine_.model.config(), engine_.subject->position(), tokens);
+    const Config& config = engine_.model.config();
+    const int64_t position = engine_.subject->position();
+    request.Has("slot") ? CheckBlock(config, position, tokens, fmt::format("slot {}", feed.slot))
+                        : CheckBlock(config, position, tokens);
     if (request.Has("reject")) feed.reject = request["reject"].Integer(0, INT64_MAX);
     if (feed.reject > std::min<int64_t>(limits_.max_reject, std::ssize(tokens) - 1)) {
       request["reject"].Reject(
