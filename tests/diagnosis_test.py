@@ -23,7 +23,7 @@ PLANTED = {
     "snapshot-lacks-ring": ("window", "after a restore, the window"),
     "future-rows": ("rows", "compressed rows of the block's end"),
     "open-group-visible": ("rows", "its own pair before that is complete"),
-    "block-local-index": ("rows", "compressed rows in view are wrong"),
+    "block-local-index": ("rows", "compressed row 4 is missing"),
     "open-group-dropped": ("rows", "lacks the first token of its pair"),
     "snapshot-lacks-compressed-rows": ("rows", "after a restore, the compressed rows"),
     "snapshot-lacks-open-group": ("rows", "after a restore, .*compressed row.*ratio 2"),
@@ -70,8 +70,10 @@ def test_the_default_check_names_a_bug(lockstep, name):
 @pytest.mark.full
 @pytest.mark.parametrize("fault", PLANTED)
 def test_the_default_check_names_a_planted_fault(lockstep, fault):
-    report = check(lockstep, f"{lockstep.program} worker --fault {fault}", "--fail-fast", status=1)
+    engine = f"{lockstep.program} worker --fault {fault}"
+    report = check(lockstep, engine, "--fail-fast", status=1)
     assert_named(report, *PLANTED[fault])
+    lockstep("repro", first_failure(report)["repro"], "--engine", engine, status=1)
 
 
 @pytest.mark.full

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from outside_checks import check, first_failure, variant
+from outside_checks import check, first_failure, proxy, variant
 from peer_variants import BROKEN
 
 
@@ -43,6 +43,13 @@ def test_a_failure_reads_like_a_diagnosis_and_replays(lockstep):
     assert "lacks the first token" in lockstep(*arguments, status=1).stdout
     lockstep(*arguments[:2], "--engine", variant("published"))
     assert "needs --engine" in lockstep.refusal(*arguments[:2])
+
+
+def test_a_failure_that_needs_earlier_cases_says_so_and_is_not_shrunk(lockstep):
+    worn = proxy(lockstep, "--wears-out", 4)
+    failure = first_failure(check(lockstep, worn, "--suites", "window", "--fail-fast", status=1))
+    assert "a new process passes this case" in failure["detail"]
+    assert "smallest" not in failure
 
 
 def test_a_replay_is_undecided_if_the_engine_cannot_take_its_steps(lockstep):

@@ -84,8 +84,8 @@ def test_a_planted_fault_shows_through_our_own_server(lockstep, fault, suite, wo
     report = check(lockstep, engine, *options, status=1, **drafts)
     failure = first_failure(report)
     assert (failure["suite"], words in failure["mechanism"]) == (suite, True), failure["mechanism"]
-    if fault == "open-group-dropped":
-        lockstep("repro", failure["repro"], "--engine", engine, status=1)
+    lockstep("repro", failure["repro"], "--engine", engine, status=1, **drafts)
+    if fault in ("open-group-dropped", "foreign-snapshot"):
         lockstep("repro", failure["repro"], "--engine", own_server(lockstep))
 
 

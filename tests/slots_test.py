@@ -25,7 +25,12 @@ PLANTED = {
     "drafts-enter-ring": ("draft", "after an earlier draft, .*context row"),
     "snapshot-lacks-draft-rows": ("draft", "after a restore, .*no context rows"),
 }
-QUICK_FAULTS = ("open-group-by-row", "ring-not-undone", "snapshot-lacks-draft-rows")
+QUICK_FAULTS = (
+    "open-group-by-row",
+    "graph-row-width",
+    "ring-not-undone",
+    "snapshot-lacks-draft-rows",
+)
 QUICK_DRAFTS = ("causal-places", "markov-of-the-lead", "raw-confidence", "first-copy-for-mean")
 
 

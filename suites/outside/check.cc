@@ -162,7 +162,8 @@ class OutsideCheck {
       try {
         taken = ShrinkOutside(
             taken, session_.model().config(), can_,
-            [&](const Case& other) { return Run(other, *comparison); }, failure);
+            [&](const Case& other) { return Run(other, *comparison); },
+            [&](const Case& other) { return RunInNewProcess(other, *comparison); }, failure);
       } catch (const Interrupted&) {
         report_.interrupted = true;
       }
@@ -365,6 +366,15 @@ class OutsideCheck {
       return options_.HasTime(stopwatch_.seconds());
     });
     CountCrash(result.failure);
+    return result;
+  }
+
+  // As `repro` would run it.
+  CaseResult RunInNewProcess(const Case& c, Comparison& comparison) {
+    const SlotLimits usual = session_.limits();
+    session_.Restart(c.Limits());
+    CaseResult result = Run(c, comparison);
+    if (usual != c.Limits()) session_.Restart(usual);
     return result;
   }
 

@@ -22,11 +22,17 @@ class EngineSession {
   std::optional<CaseResult> Open(const TestCheckpoint& checkpoint, const OutsideSettings& settings,
                                  const SlotLimits& limits, const Case& first);
 
-  // These three are for after an Open() that worked. The first is for before any case.
+  // The next five are for after an Open() that worked. The first is for before any case.
   const RemoteSubject& engine() const { return *engine_.remote(); }
   // What gives the expected logits.
   const Model& model() const { return model_; }
   CaseResult Run(const Case& c, Comparison& comparison, const GoOn& go_on);
+  // Ends the process. The next case starts another, which is asked for these limits.
+  void Restart(const SlotLimits& limits) {
+    engine_.subject.reset();
+    limits_ = limits;
+  }
+  const SlotLimits& limits() const { return limits_; }
 
   // Whether the latest Open() ended in an error reply or a plain exit.
   bool refused() const { return refused_; }

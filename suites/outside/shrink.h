@@ -1,4 +1,4 @@
-// Cuts an external engine's failing case down, in the process that it already has.
+// Cuts an external engine's failing case down, with few restarts.
 #ifndef LOCKSTEP_SUITES_OUTSIDE_SHRINK_H_
 #define LOCKSTEP_SUITES_OUTSIDE_SHRINK_H_
 
@@ -6,10 +6,13 @@
 
 namespace lockstep {
 
-// Returns the smallest case that it finds within a fixed amount of work, and adds that to
-// `failure`. A case that restarts the engine stays as it is. `run` runs a case.
+using RunOutside = std::function<CaseResult(const Case&)>;
+
+// Returns the smallest case that it finds within a fixed amount of work and that fails in a new
+// process too, and adds that to `failure`. A case that restarts the engine stays as it is.
 Case ShrinkOutside(const Case& c, const Config& config, const std::set<std::string>& can,
-                   const std::function<CaseResult(const Case&)>& run, CaseResult& failure);
+                   const RunOutside& run, const RunOutside& run_in_new_process,
+                   CaseResult& failure);
 
 }  // namespace lockstep
 

@@ -125,6 +125,8 @@ struct Probe {
   // allowed, and above 1 it fills in the finding.
   std::function<double(const ReturnedDraft&, const Draft& expected, Finding&)> compare_draft =
       nullptr;
+  // The name of a probe on another checkpoint, which fills the prefix cache for this one.
+  std::string follows{};
 };
 
 }  // namespace lockstep

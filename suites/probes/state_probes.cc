@@ -129,9 +129,11 @@ Probe StateProbes::Engram() const {
 }
 
 Probe StateProbes::Prompts(bool twin) const {
-  Probe probe = Near("prefix", twin ? "the same prompts on other weights" : "prompts", kRows,
+  constexpr const char* kFirst = "prompts";
+  Probe probe = Near("prefix", twin ? "the same prompts on other weights" : kFirst, kRows,
                      kStateNeeds | kWindow | kEngram, {window_, rows_, engram_});
   probe.schedules = twin ? Schedules::kPrompts : Schedules::kPromptsAndRestart;
+  if (twin) probe.follows = kFirst;
   return probe;
 }
 
