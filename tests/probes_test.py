@@ -145,12 +145,25 @@ def test_an_engines_own_tests_can_use_the_probes(lockstep):
 
 
 @pytest.mark.full
+def test_the_worker_passes_at_the_released_widths(lockstep):
+    options = ("--model", "wide", "--contexts", "1k")
+    check(lockstep, f"{lockstep.program} worker", *options, DSV41_THREADS="2")
+
+
+@pytest.mark.full
 def test_wide_probes_take_little_disk_space(lockstep, tmp_path):
     cache = tmp_path / "cache"
-    engine = f"{lockstep.program} worker"
+    engine = proxy(lockstep, "--refuse-probes")  # Each checkpoint is written before it is refused.
     options = ("--model", "wide", "--contexts", "1k")
-    check(lockstep, engine, *options, DSV41_CACHE_DIR=str(cache), DSV41_THREADS="2")
-    assert sum(path.stat().st_blocks for path in cache.rglob("*")) * 512 < 500e6
+    check(lockstep, engine, *options, status=3, DSV41_CACHE_DIR=str(cache))
+    sizes = {
+        folder.name.split("-")[0]: sum(path.stat().st_blocks for path in folder.rglob("*")) * 512
+        for folder in (cache / "probes").iterdir()
+    }
+    # Only an engine with slots or drafts gets these two.
+    assert sizes.pop("slots") + sizes.pop("draft") < 30e6
+    assert len(sizes) == 8
+    assert sum(sizes.values()) < 500e6
     for folder in (cache / "probes").iterdir():
         assert (shape_of(folder)["hidden_size"], shape_of(folder)["head_dim"]) == (5120, 512)
 
