@@ -85,7 +85,8 @@ TEST(Batch, ARefusalChangesNoSequence) {
   };
   EXPECT_REFUSED(beside(&first, tokens), "entry 1: its sequence comes twice");
   EXPECT_REFUSED(beside(&foreign, tokens), "its own engine");
-  EXPECT_REFUSED(beside(&second, std::array{384}), "entry 1: token 384 at position 0 is outside");
+  EXPECT_REFUSED(beside(&second, std::array{384}),
+                 "entry 1: token 384 at position 0 is outside the vocabulary");
   EXPECT_TRUE(first.ReadState() == before);
   EXPECT_EQ(second.position(), 0);
 }

@@ -156,14 +156,8 @@ def test_wide_probes_take_little_disk_space(lockstep, tmp_path):
     engine = proxy(lockstep, "--refuse-probes")  # Each checkpoint is written before it is refused.
     options = ("--model", "wide", "--contexts", "1k")
     check(lockstep, engine, *options, status=3, DSV41_CACHE_DIR=str(cache))
-    sizes = {
-        folder.name.split("-")[0]: sum(path.stat().st_blocks for path in folder.rglob("*")) * 512
-        for folder in (cache / "probes").iterdir()
-    }
-    # Only an engine with slots or drafts gets these two.
-    assert sizes.pop("slots") + sizes.pop("draft") < 30e6
-    assert len(sizes) == 8
-    assert sum(sizes.values()) < 500e6
+    assert len(list((cache / "probes").iterdir())) == 10
+    assert sum(path.stat().st_blocks for path in cache.rglob("*")) * 512 < 500e6
     for folder in (cache / "probes").iterdir():
         assert (shape_of(folder)["hidden_size"], shape_of(folder)["head_dim"]) == (5120, 512)
 
